@@ -1,0 +1,182 @@
+"""Choosing a table's columns, and turning its rows into entries. Every tabular format ends here."""
+
+import ast
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from capdet_d2.errors import CapdetError
+from capdet_d2.readers.names import PhotoIndex, fold
+from capdet_d2.readers.records import Entry, ReadOptions, Skipped, Source, examples
+
+_IMAGE_COLUMN = re.compile(r"(image|img|photo|picture|file)s?(file)?(name|path|id|url)?|(rel(ative)?)?path")
+# From the surest names to the least sure. Numbered columns, such as caption_1 and caption_2, are read together.
+_CAPTION_COLUMNS = (
+    re.compile(r"(image|photo)?captions?(text)?"),
+    re.compile(r"texts?|txt|(image|photo)?descriptions?|sentences?|comments?|alt(text)?|prompt|raw"),
+)
+_TAG_COLUMN = re.compile(r"tags?|keywords?|labels?|class(es|name)?|categor(y|ies)")
+_FOLDER_COLUMNS = ("filepath", "folder", "directory", "dir", "subfolder")
+_YES = {"1", "1.0", "1,0", "true", "yes", "y", "x", "✓", "✔", "wahr", "vrai", "verdadero", "ja", "oui"}
+_NO = {"", "0", "0.0", "0,0", "-1", "-", "false", "no", "n", "falsch", "faux", "falso", "nein", "non"}
+_SAMPLE_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: list[str]
+    rows: Sequence[Sequence[Any]]  # Each as long as `columns`.
+
+
+def column_key(name: str) -> str:
+    """A column's name without case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", fold(name))
+
+
+def is_usual_column(name: str) -> bool:
+    key = _unnumbered(name)
+    return any(pattern.fullmatch(key) for pattern in (_IMAGE_COLUMN, *_CAPTION_COLUMNS, _TAG_COLUMN))
+
+
+def texts_of(cell: Any) -> tuple[str, ...]:
+    """The non-empty texts in a cell, which may hold a list."""
+    if isinstance(cell, str):
+        cell = cell.strip()
+        if cell.startswith(('["', "['")) or cell == "[]":  # A list that pandas or a script wrote into one cell.
+            for parse in (json.loads, ast.literal_eval):
+                with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                    return texts_of(parse(cell))
+        return (cell,) if cell else ()
+    if isinstance(cell, list | tuple):
+        return tuple(text for item in cell for text in texts_of(item))
+    if isinstance(cell, dict):
+        keys = [key for key in cell if any(pattern.fullmatch(column_key(str(key))) for pattern in _CAPTION_COLUMNS)]
+        if not keys:
+            raise CapdetError(f"Expected text, but found an object with the keys {examples(map(str, cell), 10)}.")
+        return texts_of(cell[keys[0]])
+    return () if cell is None or cell != cell else (str(cell),)  # NaN is how pandas writes an empty cell.
+
+
+def read_table(table: Table, index: PhotoIndex, options: ReadOptions) -> Source:
+    if not table.rows:
+        raise CapdetError(f"{table.path} has no rows. It needs one a caption, with the photo's name and the text.")
+    image = _image_column(table, index, options)
+    others = [column for column in range(len(table.columns)) if column != image]
+    chosen, tagged = text_columns(table, others, options)
+    flags = [] if chosen else _flag_columns(table, others)
+    if not chosen and not flags:
+        chosen = _only_text_column(table, others)
+    folder = next((column for column in others if column_key(table.columns[column]) in _FOLDER_COLUMNS), None)
+    entries, skipped = [], []
+    for row in table.rows:
+        name = _name_in(row[image])
+        texts = tuple(text for column in chosen for text in texts_of(row[column]))
+        texts += tuple(table.columns[column] for column in flags if _flag(row[column]) in _YES)
+        if folder is not None and row[folder] and f"{row[folder]}/{name}" in index:
+            name = f"{row[folder]}/{name}"
+        if name:
+            entries.append(Entry(name, texts))
+        elif texts:
+            skipped.append(Skipped(texts[0], "row names no photo"))
+    used = examples([table.columns[column] for column in (image, *chosen, *flags)], 8)
+    return Source(f"{table.path.name} (columns: {used})", entries, tagged or bool(flags), skipped, literal=bool(flags))
+
+
+def text_columns(table: Table, columns: list[int], options: ReadOptions) -> tuple[list[int], bool]:
+    """The columns whose names say that they hold the text, and whether it is tags."""
+    if options.caption_column:
+        chosen = [_named(table, options.caption_column, "--caption-column")]
+        return chosen, bool(_TAG_COLUMN.fullmatch(_unnumbered(table.columns[chosen[0]])))
+    for pattern in (_TAG_COLUMN, *_CAPTION_COLUMNS) if options.tags else (*_CAPTION_COLUMNS, _TAG_COLUMN):
+        named = [column for column in columns if pattern.fullmatch(_unnumbered(table.columns[column]))]
+        chosen = [column for column in named if any(row[column] not in (None, "") for row in table.rows)]
+        if len({_unnumbered(table.columns[column]) for column in chosen}) > 1:
+            _refuse(table, "several columns could hold the captions", "--caption-column")
+        if chosen:
+            return chosen, pattern is _TAG_COLUMN
+    return [], False
+
+
+def _image_column(table: Table, index: PhotoIndex, options: ReadOptions) -> int:
+    if options.image_column:
+        return _named(table, options.image_column, "--image-column")
+    sample = table.rows[:: max(1, len(table.rows) // _SAMPLE_ROWS)]
+    ranks = []
+    for column, title in enumerate(table.columns):
+        names = [_name_in(row[column]) for row in sample]
+        found = [name for name in names if name in index]
+        # A row number can fit a numbered photo by chance, so whole names and usual titles come first.
+        whole = any("." in name for name in found)
+        ranks.append((whole, bool(found), bool(_IMAGE_COLUMN.fullmatch(column_key(title))), len(found)))
+    best = [column for column, rank in enumerate(ranks) if rank == max(ranks)]
+    if not any(max(ranks)):
+        _refuse(table, f"no column names a photo in {index.root}", "--image-column")
+    meanings = set()
+    for column in best:
+        names = [_name_in(row[column]) for row in sample]
+        found_names = index.match(names)[0]
+        meanings.add(tuple(found_names.get(name) for name in names))
+    if len(meanings) > 1:
+        _refuse(table, "several columns name photos", "--image-column")
+    return best[0]
+
+
+def _flag_columns(table: Table, columns: list[int]) -> list[int]:
+    """The columns of a table that has one for each tag, with yes or no in the cells."""
+    flags = []
+    for column in columns:
+        title = table.columns[column]
+        if not title or column_key(title) in ("id", "index", "unnamed0"):
+            continue
+        cells = [_flag(row[column]) for row in table.rows]
+        odd = [cell for cell in cells if cell not in _YES and cell not in _NO]
+        if not odd:
+            flags.append(column)
+        elif len(odd) * 2 <= sum(map(bool, cells)) and not _YES.isdisjoint(cells):
+            raise CapdetError(
+                f"{table.path}: the tag column '{examples([title])}' holds '{examples(odd[:1])}'. "
+                "Write 1 or 0, or name the column of captions with --caption-column."
+            )
+        elif any(" " in cell for cell in odd):
+            return []  # Prose: the yes-or-no columns may be mere notes beside captions.
+    return flags if any(_flag(row[column]) in _YES for row in table.rows for column in flags) else []
+
+
+def _only_text_column(table: Table, columns: list[int]) -> list[int]:
+    filled = [column for column in columns if any(_flag(row[column]) for row in table.rows)]
+    worded = [column for column in filled if any(re.search(r"[^\W\d]", _flag(row[column])) for row in table.rows)]
+    if len(worded or filled) != 1:
+        cause = "cannot tell which column holds the captions" if filled else "no column holds any caption"
+        _refuse(table, cause, "--caption-column")
+    return worded or filled
+
+
+def _named(table: Table, name: str, flag: str) -> int:
+    if name in table.columns:
+        return table.columns.index(name)
+    keys = [column_key(column) for column in table.columns]
+    if column_key(name) not in keys:
+        _refuse(table, f"there is no column '{name}'", flag)
+    return keys.index(column_key(name))
+
+
+def _refuse(table: Table, cause: str, flag: str) -> NoReturn:
+    raise CapdetError(f"{table.path}: {cause}. Its columns are: {examples(table.columns, 40)}. Name one with {flag}.")
+
+
+def _unnumbered(name: str) -> str:
+    return column_key(name).rstrip("0123456789")
+
+
+def _name_in(cell: Any) -> str:
+    cell = cell.get("path") if isinstance(cell, dict) else cell  # The datasets library's image column.
+    return str(cell).strip() if isinstance(cell, str | int) else ""
+
+
+def _flag(cell: Any) -> str:
+    return "" if cell is None else str(cell).strip().lower()

@@ -1,0 +1,130 @@
+"""CSV, TSV, Flickr token and pipe-separated files, as people and spreadsheets save them."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from capdet_d2.errors import CapdetError
+from capdet_d2.readers.columns import Table, column_key, is_usual_column, read_table
+from capdet_d2.readers.folders import PHOTO_SUFFIXES, is_photo_name
+from capdet_d2.readers.names import PhotoIndex, without_caption_number
+from capdet_d2.readers.records import ReadOptions, Skipped, Source
+
+_SEPARATORS = "\t,;|"
+_TOP_ROWS = 100
+_PHOTO_NAME = rf"\S[^\n]{{0,255}}?(?:{'|'.join(map(re.escape, PHOTO_SUFFIXES))})(?:#\d+)?"
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_delimited(path: Path, text: str, index: PhotoIndex, options: ReadOptions) -> Source:
+    lines = text.splitlines(keepends=True) if text.isascii() else re.findall(r"[^\n]*\n|[^\n]+", text)
+    separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate, index, options))
+    if not any(_fit(lines, separator, index, options)[:2]):
+        # No separator sets a name apart, so try "dog.jpg A dog runs".
+        spaced = [re.sub(rf"(?i)^({_PHOTO_NAME}):? +", "\\1\t", line, count=1) for line in lines]
+        if spaced != lines:
+            lines, separator = spaced, "\t"
+    top = list(islice(_rows(lines, separator), _TOP_ROWS))
+    if not top:
+        raise CapdetError(f"{path} is empty. It needs a row for each caption, with the photo's name and the text.")
+    header, start = _find_header(top, index, options)
+    columns = [cell.strip() for cell in header] or [f"column {n + 1}" for n in range(_width(top, start))]
+    while len(columns) > 1 and not columns[-1]:
+        columns.pop()
+    rows, skipped = [], []
+    for line, cells in _rows(lines, separator):
+        if line < start or cells == header:  # Joined files repeat their header.
+            continue
+        if len(cells) > len(columns):
+            cells = _without_overflow(_Row(line, cells), columns, separator, path, bool(header))
+        elif len(cells) < len(columns) and separator == "|":
+            skipped.append(Skipped(f"line {line}", "row has too few cells"))
+        rows.append(cells + [""] * (len(columns) - len(cells)))
+    source = read_table(Table(path, columns, rows), index, options)
+    return replace(source, skipped=source.skipped + skipped)
+
+
+def _rows(lines: list[str], separator: str) -> Iterator[_Row]:
+    """Rows that are not blank. A quotation mark that does not enclose a cell is part of the text."""
+    next_row = re.compile(rf"(?i)\n\"?{_PHOTO_NAME}\"? *{re.escape(separator)}")
+    position = 0
+    while position < len(lines):
+        start = position
+        rest = (lines[number] for number in range(start, len(lines)))
+        reader = csv.reader(rest, delimiter=separator, skipinitialspace='"' in lines[start], strict=True)
+        try:
+            cells = next(reader)
+            sound = reader.line_num == 1 or not any(next_row.search(cell) for cell in cells)
+        except csv.Error:
+            sound = False
+        if not sound:
+            cells = [_unquoted(cell) for cell in lines[start].rstrip("\n").split(separator)]
+        position += reader.line_num if sound else 1
+        if any(cell.strip() for cell in cells):
+            yield _Row(start + 1, cells)
+
+
+def _unquoted(cell: str) -> str:
+    quoted = re.fullmatch(r'\s*"([^"]*)"\s*', cell)
+    return quoted[1] if quoted else cell
+
+
+def _fit(lines: list[str], separator: str, index: PhotoIndex, options: ReadOptions) -> tuple[int, int, int]:
+    """How well a separator sets apart the column names and the photos' names at the top of the file."""
+    rows = [cells for _, cells in islice(_rows(lines[: 10 * _TOP_ROWS], separator), _TOP_ROWS) if len(cells) > 1]
+    named = sum(any(_names_photo(cell, index) and not re.search("[\t;|]", cell) for cell in cells) for cells in rows)
+    return named, max((_known_columns(cells, options) for cells in rows), default=0), len(rows)
+
+
+def _names_photo(cell: str, index: PhotoIndex) -> bool:
+    return is_photo_name(without_caption_number(cell.strip())) or cell in index
+
+
+def _known_columns(cells: list[str], options: ReadOptions) -> int:
+    given = {column_key(name) for name in (options.image_column, options.caption_column) if name}
+    return sum(is_usual_column(cell) or column_key(cell) in given for cell in cells)
+
+
+def _find_header(top: list[_Row], index: PhotoIndex, options: ReadOptions) -> tuple[list[str], int]:
+    """The header's cells, empty if there is none, and the line on which the data starts."""
+    wide = [row for row in top if sum(bool(cell.strip()) for cell in row.cells) > 1] or top
+    named = [
+        row for row in top if any(_names_photo(cell, index) and not cell.strip().isdecimal() for cell in row.cells)
+    ]
+    first_data = named[0].line if named else top[-1].line + 1
+    above = [row for row in wide if row.line < first_data]
+    if not above:
+        return [], first_data
+    header = max(reversed(above), key=lambda row: _known_columns(row.cells, options))
+    if not _known_columns(header.cells, options) and not named:
+        header = above[0]
+        if any(_names_photo(cell, index) for cell in header.cells):
+            return [], header.line
+    return header.cells, header.line + 1
+
+
+def _width(top: list[_Row], start: int) -> int:
+    """Columns of a table without a header: a name, perhaps a number, and the text."""
+    rows = [cells for line, cells in top if line >= start and len(cells) > 1]
+    return min(map(len, rows), default=1)
+
+
+def _without_overflow(row: _Row, columns: list[str], separator: str, path: Path, has_header: bool) -> list[str]:
+    """A typed caption may hold the separator without quotation marks; in the last column that is unambiguous."""
+    cells, last = row.cells, len(columns) - 1
+    while len(cells) > len(columns) and not cells[-1].strip():
+        cells = cells[:-1]
+    if len(cells) > len(columns) > 2 and has_header and not is_usual_column(columns[last]):
+        raise CapdetError(
+            f"{path}, line {row.line}: {len(cells)} cells under {len(columns)} columns. "
+            f"Put quotation marks around text that holds {separator!r}."
+        )
+    return [*cells[:last], separator.join(cells[last:])]

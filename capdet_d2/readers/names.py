@@ -1,0 +1,128 @@
+"""Finding the photo that a name in a user's file means. Only listed photos can match, whatever the name says."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from capdet_d2.readers.folders import is_photo_name
+from capdet_d2.readers.records import Skipped
+
+NOT_FOUND = "photo not found"
+AMBIGUOUS = "name does not single out one photo (give its folder and extension)"
+
+
+class _Candidates(NamedTuple):
+    file_names: list[str]
+    exact: bool  # The name gives the photo's whole path.
+
+
+def fold(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def without_caption_number(name: str) -> str:
+    """Flickr's token files write `dog.jpg#0`."""
+    return re.sub(r"#\d+$", "", name)
+
+
+def _cleaned(name: str) -> str:
+    name = name.strip().replace("\\", "/")
+    if "://" in name:
+        name = unquote(name.partition("?")[0])
+    return "/".join(part for part in name.split("/") if part not in ("", "."))
+
+
+def _stem(name: str) -> str:
+    """Without the extension, and without the leading zeros that a spreadsheet drops from a number."""
+    folder, slash, stem = (name.rpartition(".")[0] if is_photo_name(name) else name).rpartition("/")
+    return folder + slash + (stem.lstrip("0") or "0" if stem.isdecimal() else stem)
+
+
+class PhotoIndex:
+    """The photos of a folder, by every form of their names."""
+
+    def __init__(self, root: Path, file_names: Iterable[str]) -> None:
+        self.root = root
+        self.file_names = dict.fromkeys(name for name in file_names if is_photo_name(name))
+        self._root_names = {fold(root.absolute().name), fold(root.resolve().name)}
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._candidates(name).file_names)
+
+    def match(self, names: Iterable[str]) -> tuple[dict[str, str], list[Skipped]]:
+        """The file name on disk for each name, and the names that fit no photo or several."""
+        found: dict[str, str] = {}
+        loose = defaultdict(list)
+        skipped = []
+        for name in dict.fromkeys(names):
+            file_names, exact = self._candidates(name)
+            if len(file_names) != 1:
+                skipped.append(Skipped(name, AMBIGUOUS if file_names else NOT_FOUND))
+            elif exact:
+                found[name] = file_names[0]
+            else:
+                loose[file_names[0]].append(name)
+        # Names in different folders mean different photos, so they never share one.
+        taken = set(found.values())
+        for file_name, claims in loose.items():
+            if file_name in taken or len({fold(_cleaned(name)).rpartition("/")[0] for name in claims}) > 1:
+                skipped += [Skipped(name, NOT_FOUND if file_name in taken else AMBIGUOUS) for name in claims]
+            else:
+                found.update(dict.fromkeys(claims, file_name))
+        return found, skipped
+
+    def _candidates(self, name: str) -> _Candidates:
+        if name in self.file_names:
+            return _Candidates([name], exact=True)
+        name = _cleaned(without_caption_number(name.strip()))
+        if name in self.file_names:
+            return _Candidates([name], exact=True)
+        parts = fold(name).split("/")[-64:]
+        for start in range(len(parts)):
+            tail = "/".join(parts[start:])
+            dropped = parts[start - 1] if start else None
+            at_root = dropped is None or dropped in self._root_names
+            if not at_root and (dropped == ".." or dropped in self._folders):
+                break  # The name points into another folder, where the photo is missing.
+            key = tail if is_photo_name(tail) else _stem(tail)
+            if file_names := self._by_path.get(key):
+                return _Candidates(_closest(file_names, name), exact=at_root)
+            if file_names := self._by_ending.get(key):
+                return _Candidates(file_names, exact=False)
+        return _Candidates([], exact=False)
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return {part for name in self.file_names for part in fold(name).split("/")[:-1]}
+
+    @cached_property
+    def _by_path(self) -> dict[str, list[str]]:
+        return _grouped((fold(name), name) for name in self.file_names)
+
+    @cached_property
+    def _by_ending(self) -> dict[str, list[str]]:
+        split = ((fold(name).split("/"), name) for name in self.file_names)
+        return _grouped(("/".join(parts[start:]), name) for parts, name in split for start in range(1, len(parts)))
+
+
+def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for path, file_name in pairs:
+        groups[path].append(file_name)
+        groups[_stem(path)].append(file_name)
+    return groups
+
+
+def _closest(file_names: list[str], name: str) -> list[str]:
+    """Of photos that differ only in letter case or leading zeros, those spelled as the name is."""
+    if len(file_names) == 1:
+        return file_names
+    name = "/" + unicodedata.normalize("NFC", name)
+    spellings = {file_name: "/" + unicodedata.normalize("NFC", file_name) for file_name in file_names}
+    same = [key for key, spelled in spellings.items() if name.endswith((spelled, spelled.rpartition(".")[0]))]
+    return same or file_names

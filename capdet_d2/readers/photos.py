@@ -1,0 +1,136 @@
+"""Opening photos. Every size and every pixel is that of the upright photo."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pillow_heif
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from capdet_d2.errors import CapdetError
+from capdet_d2.readers.limits import MAX_PIXELS
+
+pillow_heif.register_heif_opener()
+
+# The content decides the format, so leave out those that Pillow hands to other programs, such as EPS.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "HEIF", "BMP", "GIF", "PPM", "AVIF")
+_TOO_LARGE = f"photo has more than {MAX_PIXELS // 10**6} megapixels"
+_DAMAGED = "photo is damaged or cut short"
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
+
+
+class UnreadablePhoto(CapdetError):
+    """A photo that is missing, damaged or too large."""
+
+    def __init__(self, message: str, reason: str = _DAMAGED) -> None:
+        super().__init__(message)
+        self.reason = reason  # The cause without the file's name, for counting.
+
+
+def load_photo(source: Path | str | Image.Image, at_least: int | None = None) -> Image.Image:
+    """The upright photo in 8-bit RGB. A JPEG may come smaller, while both sides stay `at_least` pixels."""
+    if isinstance(source, Image.Image):
+        with _faults_explained(getattr(source, "filename", "") or "the image"):
+            return _upright_rgb(source)
+    with open_photo(Path(source)) as image:
+        if at_least:
+            image.draft("RGB", (at_least, at_least))
+        return _upright_rgb(image)
+
+
+def photo_size(path: Path | str) -> tuple[int, int]:
+    """Upright width and height, from the header."""
+    with open_photo(Path(path)) as image:
+        width, height = image.size
+        # Pillow turns TIFFs itself, and reports their upright size.
+        sideways = image.format != "TIFF" and _orientation(image) in _SIDEWAYS
+        if _lacks_end_marker(image, Path(path)):
+            image.draft("RGB", (1, 1))
+            image.load()  # Phones append data to whole photos too, so only decoding can tell.
+    return (height, width) if sideways else (width, height)
+
+
+@contextmanager
+def open_photo(path: Path) -> Iterator[Image.Image]:
+    """Open a photo without decoding it. Any fault inside the block becomes UnreadablePhoto."""
+    with _faults_explained(path):
+        if not path.is_file():
+            raise FileNotFoundError
+        Image.init()
+        with path.open("rb") as file, Image.open(file, formats=[f for f in _FORMATS if f in Image.OPEN]) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+
+
+@contextmanager
+def _faults_explained(name: Path | str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="PIL")  # About odd metadata, or sizes below our limit.
+            yield
+    except MemoryError:
+        raise
+    except Exception as error:  # Decoders raise many unrelated types on damaged files.
+        reasons: dict[type, str] = {
+            FileNotFoundError: "photo not found",
+            PermissionError: "no permission to read the photo",
+            UnidentifiedImageError: "file is empty, damaged or not a photo",
+            Image.DecompressionBombError: _TOO_LARGE,
+        }
+        reason = reasons.get(type(error), _DAMAGED)
+        raise UnreadablePhoto(f"Cannot read {name}: {reason}. Replace it or leave it out.", reason) from error
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        # The base class's method, because the PNG one decodes the pixels first.
+        return int(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, TypeError, OSError):  # Viewers show a photo with damaged EXIF as stored.
+        return 1
+
+
+def _lacks_end_marker(image: Image.Image, path: Path) -> bool:
+    marker = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}.get(image.format or "")
+    if marker is None:
+        return False
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 4096))
+        return marker not in file.read()
+
+
+def _upright_rgb(image: Image.Image) -> Image.Image:
+    turn = None if image.format == "TIFF" else _TURNS.get(_orientation(image))
+    image.load()
+    if image.mode.startswith(("I", "F")):
+        image = _to_eight_bits(image)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("RGB")
+    if turn is not None:
+        image = image.transpose(turn)
+    # Without its metadata, no later reader turns the photo a second time.
+    image.info = {}
+    return image
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep grey photos to white."""
+    import numpy as np
+
+    values = np.nan_to_num(np.array(image, dtype=np.float32), copy=False, posinf=0, neginf=0)
+    peak = float(values.max())
+    # 10-, 12- and 14-bit cameras store their values unscaled in 16 bits.
+    scales = (1, 255, 65535) if image.mode == "F" else (255, 1023, 4095, 16383, 65535)
+    white = next((scale for scale in scales if peak <= scale), peak)
+    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
