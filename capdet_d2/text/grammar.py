@@ -1,0 +1,35 @@
+"""English closed-class words, which WordNet leaves out or knows only as rare nouns ("a" the vitamin)."""
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+ONE = _words("a an one another each every 1")
+MANY = _words(
+    "two three four five six seven eight nine ten eleven twelve twenty dozen dozens hundreds several many multiple "
+    "numerous various few both"
+)
+DETERMINERS = ONE | MANY | _words("the this that these those some any no my your his her its our their other")
+# These count only before "of": "a couple of dogs".
+GROUPS = _words("group couple bunch lot number herd flock pack crowd row line pile stack set variety collection")
+NEGATIONS = _words("no not without neither nor never lacking")
+# A negation carries over these to the next noun: "without a hat or any gloves".
+NEGATION_CARRIERS = ONE | _words("any his her its their")
+TRACES = _words("sign signs trace traces evidence")  # "no sign of a dog"
+BEFORE_ADJECTIVES = _words("is are was were in very wearing painted")
+PERSONAL_PRONOUNS = _words("he she him his her himself herself")
+FUNCTION_WORDS = (
+    DETERMINERS
+    | NEGATIONS
+    | PERSONAL_PRONOUNS
+    | _words(
+        "i me you it we us they them itself themselves who whom whose which what where when how why there here "
+        "something anything nothing everything all others and or but so if as than then while because though "
+        "am is are was were be been being has have had having do does did will would could should may might must "
+        "about above across after against along alongside amid among amongst around at atop away before behind "
+        "below beneath beside besides between beyond by down during for from in inside into like near nearby next of "
+        "off on onto out outside over past through throughout to together toward towards under underneath until up "
+        "upon via with within very too also just only s"
+    )
+)

@@ -1,0 +1,116 @@
+"""What the lexicon says of one word or phrase, out of context."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+
+from . import wordnet
+from .grammar import FUNCTION_WORDS
+from .inflection import singulars, stems
+from .tokens import joined
+from .wordnet import lineage, meanings, synset
+
+CACHED_WORDS = 2**17
+_THING_TOPICS = {"noun.animal", "noun.artifact", "noun.body", "noun.food", "noun.person", "noun.plant"}
+# WordNet counted senses in books and news. Captions speak of what can be seen far more often than those do.
+_VISIBLE_BOOST = 5.0
+# Most names of animals and things double as slang for a person, which is ranked high by accident.
+_UNATTESTED_PERSON = 0.2
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A word's singular, its noun meanings with their shares (likeliest first), and its use as each part of speech."""
+
+    base: str
+    plural: bool
+    meanings: tuple[tuple[int, float], ...]
+    noun: float
+    verb: float
+    adjective: float
+    known: bool
+    colour: bool
+
+    @property
+    def things(self) -> list[int]:
+        """The meanings that are physical things, likeliest first."""
+        return [meaning for meaning, _ in self.meanings if is_thing(meaning)]
+
+
+@lru_cache(CACHED_WORDS)
+def look_up(phrase: str) -> Entry:
+    """The entry of a normalised word or phrase, in any inflection and spacing."""
+    base = _singular(phrase)
+    nouns = _noun_senses(base)
+    use: Counter[str] = Counter(noun=sum(sense.count + 1 for sense in nouns))
+    for sense in wordnet.senses(phrase):
+        if sense.part_of_speech != "noun":
+            use[sense.part_of_speech] += sense.count + 1
+    for verb in {*wordnet.irregular_bases(phrase, "verb"), *stems(phrase, ("ing", "ed")), *singulars(phrase)}:
+        # Each inflected form takes only a part of its verb's uses.
+        use["verb"] += sum(sense.count + 1 for sense in wordnet.senses(verb) if sense.part_of_speech == "verb") / 3
+    if base != phrase:
+        nouns += [sense for sense in _noun_senses(phrase) if sense not in nouns]
+    weights = sorted(((sense.synset, _weight(sense)) for sense in nouns), key=lambda pair: -pair[1])
+    total_weight, total_use = sum(weight for _, weight in weights), sum(use.values()) or 1
+    return Entry(
+        base=base,
+        plural=base != phrase,
+        meanings=tuple((meaning, weight / total_weight) for meaning, weight in weights),
+        noun=use["noun"] / total_use,
+        verb=use["verb"] / total_use,
+        adjective=use["adjective"] / total_use,
+        known=any(use.values()) or phrase in FUNCTION_WORDS,
+        colour=use["adjective"] > 0 and any(is_a(s.synset, "color.1") for s in nouns if s.rank <= 2),
+    )
+
+
+def is_a(meaning: int, *kinds: str) -> bool:
+    """Whether the meaning is a kind of one of those named, as in `wordnet.meanings`."""
+    return not lineage(meaning).isdisjoint(meanings(*kinds))
+
+
+def is_thing(meaning: int) -> bool:
+    return synset(meaning).topic in _THING_TOPICS or is_a(meaning, "organism.1", "food.1", "visual signal.1")
+
+
+def is_person(meaning: int) -> bool:
+    return is_a(meaning, "person.1")
+
+
+def share_a_sense(first: str, second: str) -> bool:
+    """Whether two base forms are synonyms in any sense, even as verbs."""
+    own = {(sense.part_of_speech, sense.synset) for sense in wordnet.senses(first)}
+    return any((sense.part_of_speech, sense.synset) in own for sense in wordnet.senses(second))
+
+
+def _noun_senses(phrase: str) -> list[wordnet.Sense]:
+    key = joined(phrase)
+    for spelling in (phrase, key, wordnet.compounds().get(key, key)):
+        senses = [sense for sense in wordnet.senses(spelling) if sense.part_of_speech == "noun"]
+        if common := [sense for sense in senses if not synset(sense.synset).is_individual]:
+            return common
+    return []
+
+
+def _singular(phrase: str) -> str:
+    """The phrase itself unless it is likelier a plural: "glasses" and "shorts" are things of their own."""
+    own = _noun_senses(phrase)
+    if phrase.endswith("s") and any(sense.count and is_thing(sense.synset) and sense.rank == 1 for sense in own):
+        return phrase
+    for base in singulars(phrase):
+        senses = _noun_senses(base)
+        if senses and (not own or phrase == "people" or _uses(senses) >= _uses(own)):
+            return base
+    return phrase
+
+
+def _uses(senses: list[wordnet.Sense]) -> int:
+    return sum(sense.count for sense in senses)
+
+
+def _weight(sense: wordnet.Sense) -> float:
+    weight = sense.count + 1 / sense.rank
+    if is_person(sense.synset) and not sense.count:
+        weight *= _UNATTESTED_PERSON
+    return weight * _VISIBLE_BOOST if is_thing(sense.synset) else weight
