@@ -32,9 +32,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _print_mentions(photos: list["Photo"], classes: list["ClassName"]) -> None:
-    from capdet_d2.text import find_mentions
-
     from capdet_d2.readers.records import examples
+    from capdet_d2.text import find_mentions
 
     synonyms = {entry.name: entry.synonyms for entry in classes}
     counts = find_mentions([photo.captions for photo in photos], synonyms, [photo.tagged for photo in photos]).counts()

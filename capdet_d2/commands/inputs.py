@@ -18,12 +18,13 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--encoding", metavar="NAME", help="encoding of the captions, such as cp1251 (default: detected)"
     )
+    group.add_argument("--tags-from", choices=["folders", "keywords"], help="take tags from there, not from a file")
 
 
 def read_options(args: argparse.Namespace) -> "ReadOptions":
     from capdet_d2.readers import ReadOptions
 
-    return ReadOptions(args.image_column, args.caption_column, args.tags, args.encoding)
+    return ReadOptions(args.image_column, args.caption_column, args.tags, args.encoding, args.tags_from)
 
 
 def read_inputs(args: argparse.Namespace) -> "Collection":

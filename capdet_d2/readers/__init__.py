@@ -1,5 +1,7 @@
 """Users' photos, captions, tags, class lists and boxes. Nothing here imports torch."""
 
+from capdet_d2.readers.box_records import BoxedCollection, BoxedPhoto, LabelledBox
+from capdet_d2.readers.boxes import read_boxes
 from capdet_d2.readers.classes import ClassName, read_classes
 from capdet_d2.readers.collection import read_collection
 from capdet_d2.readers.folders import find_photos
@@ -8,8 +10,11 @@ from capdet_d2.readers.records import Collection, Photo, ReadOptions, Skipped
 from capdet_d2.readers.text_files import read_json, read_text
 
 __all__ = [
+    "BoxedCollection",
+    "BoxedPhoto",
     "ClassName",
     "Collection",
+    "LabelledBox",
     "Photo",
     "ReadOptions",
     "Skipped",
@@ -17,6 +22,7 @@ __all__ = [
     "find_photos",
     "load_photo",
     "photo_size",
+    "read_boxes",
     "read_classes",
     "read_collection",
     "read_json",

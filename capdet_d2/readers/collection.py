@@ -10,6 +10,7 @@ from capdet_d2.readers.limits import MAX_CAPTION_CHARACTERS
 from capdet_d2.readers.names import PhotoIndex
 from capdet_d2.readers.photos import UnreadablePhoto, photo_size
 from capdet_d2.readers.records import Collection, Photo, ReadOptions, Skipped, describe_skipped
+from capdet_d2.readers.shards import is_shard_name
 from capdet_d2.readers.sources import read_source
 
 _DEFAULT_OPTIONS = ReadOptions()
@@ -18,11 +19,14 @@ _DEFAULT_OPTIONS = ReadOptions()
 def read_collection(images: Path, captions: Path | None = None, options: ReadOptions = _DEFAULT_OPTIONS) -> Collection:
     """The usable photos of a folder with their captions or tags. Without `captions`, they are found in the folder."""
     images = Path(images)
-    files = list_files(images)
+    if images.is_file() and is_shard_name(images.name):
+        images, files = images.parent, [images.name]
+    else:
+        files = list_files(images)
     index = PhotoIndex(images, files)
     source = read_source(Path(captions) if captions else None, files, index, options)
     if source.unpacked:
-        index = PhotoIndex(images, source.unpacked)
+        index = PhotoIndex(images, [*index.file_names, *source.unpacked])
     tagged = source.tagged or options.tags
     found, skipped = index.match(entry.name for entry in source.entries)
     texts: dict[str, list[str]] = {}
@@ -34,7 +38,8 @@ def read_collection(images: Path, captions: Path | None = None, options: ReadOpt
                 ids.setdefault(file_name, entry.image_id)
 
     photos = []
-    for file_name in sorted(index.file_names):
+    explained = {item.file_name for item in source.skipped}
+    for file_name in sorted(name for name in index.file_names if name in texts or name not in explained):
         own = texts.get(file_name)
         # A photo that a table of tags leaves out was not looked at, so it is no negative.
         if own is None or not (own or tagged):

@@ -33,6 +33,14 @@ class Table:
     rows: Sequence[Sequence[Any]]  # Each as long as `columns`.
 
 
+def as_table(path: Path, records: list[Any]) -> Table:
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, dict):
+            raise CapdetError(f'{path}: record {number} is not an object such as {{"file_name": …, "caption": …}}.')
+    columns = list(dict.fromkeys(key for record in records for key in record))
+    return Table(path, columns, [tuple(record.get(key) for key in columns) for record in records])
+
+
 def column_key(name: str) -> str:
     """A column's name without case, spaces or punctuation."""
     return re.sub(r"[\W_]+", "", fold(name))

@@ -1,13 +1,12 @@
 """Captions in JSON: COCO, Karpathy's splits, lists of records, JSON Lines, and maps from name to text."""
 
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.readers.coco import coco_id, coco_images, coco_list
-from capdet_d2.readers.columns import Table, read_table, text_columns, texts_of
+from capdet_d2.readers.columns import Table, as_table, read_table, text_columns, texts_of
 from capdet_d2.readers.names import PhotoIndex
 from capdet_d2.readers.records import Entry, ReadOptions, Skipped, Source, examples
 from capdet_d2.readers.text_files import parse_json
@@ -25,22 +24,13 @@ def read_json_captions(path: Path, text: str, index: PhotoIndex, options: ReadOp
         entries = [Entry(name, texts_of(value)) for name, value in data.items()]
         return Source(f"{path.name} (names and their captions)", entries)
     lists = [value for value in data.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
-    if isinstance(data.get("images"), list) or len(lists) == 1:
-        source = read_table(as_table(path, data.get("images") or lists[0] if lists else []), index, options)
-        return replace(source, description=source.description)
+    if len(lists) == 1:  # Karpathy's "images", or records under any other key.
+        return read_table(as_table(path, lists[0]), index, options)
     if all(isinstance(value, dict) for value in data.values()):  # What pandas writes by default.
         labels = dict.fromkeys(label for column in data.values() for label in column)
         rows = [[column.get(label) for column in data.values()] for label in labels]
         return read_table(Table(path, list(data), rows), index, options)
     return read_table(as_table(path, [data]), index, options)
-
-
-def as_table(path: Path, records: list[Any]) -> Table:
-    for number, record in enumerate(records, 1):
-        if not isinstance(record, dict):
-            raise CapdetError(f'{path}: record {number} is not an object such as {{"file_name": …, "caption": …}}.')
-    columns = list(dict.fromkeys(key for record in records for key in record))
-    return Table(path, columns, [tuple(record.get(key) for key in columns) for record in records])
 
 
 def _parse(path: Path, text: str) -> Any:
@@ -64,7 +54,7 @@ def _read_coco(path: Path, data: dict[str, Any], options: ReadOptions) -> Source
     chosen, tagged = text_columns(table, list(range(len(table.columns))), options)
     if not chosen or "image_id" not in table.columns:
         raise CapdetError(
-            f"{path}: its annotations need 'image_id' and 'caption', but have: {examples(table.columns, 12) or 'nothing'}. "
+            f"{path}: its annotations need 'image_id' and 'caption', but have [{examples(table.columns, 12)}]. "
             "Give the captions file, not the one with boxes, or name the key with --caption-column."
         )
     owner = table.columns.index("image_id")

@@ -60,6 +60,12 @@ def photo_size(path: Path | str) -> tuple[int, int]:
     return (height, width) if sideways else (width, height)
 
 
+def photo_orientation(path: Path) -> int:
+    """The EXIF orientation, from 1 to 8."""
+    with open_photo(path) as image:
+        return _orientation(image)
+
+
 @contextmanager
 def open_photo(path: Path) -> Iterator[Image.Image]:
     """Open a photo without decoding it. Any fault inside the block becomes UnreadablePhoto."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +46,7 @@ class ReadOptions:
     caption_column: str | None = None
     tags: bool = False  # The text is a list of tags, separated by commas or semicolons.
     encoding: str | None = None  # Of text files; detected if None.
+    tags_from: Literal["folders", "keywords"] | None = None
 
 
 class Entry(NamedTuple):

@@ -11,12 +11,12 @@ from capdet_d2.errors import CapdetError
 from capdet_d2.readers.limits import MAX_TEXT_FILE_BYTES
 
 
-def read_text(path: Path | str, encoding: str | None = None) -> str:
+def read_text(path: Path | str, encoding: str | None = None, max_bytes: int = MAX_TEXT_FILE_BYTES) -> str:
     """A file's text, with plain line ends and no byte-order mark."""
     path = Path(path)
     try:
-        if path.stat().st_size > MAX_TEXT_FILE_BYTES:
-            raise CapdetError(f"{path} is larger than the limit of {MAX_TEXT_FILE_BYTES >> 30} GB. Split it.")
+        if path.stat().st_size > max_bytes:
+            raise CapdetError(f"{path} is larger than the limit of {max_bytes >> 20:,} MB. Split it.")
         data = path.read_bytes()
     except OSError as error:
         raise CapdetError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
@@ -30,6 +30,10 @@ def decode(data: bytes, name: Path | str, encoding: str | None = None) -> str:
     if match is None:
         raise CapdetError(f"{name} is not text in a known encoding. Save it as UTF-8.")
     return str(match)
+
+
+def lines_of(text: str) -> tuple[str, ...]:
+    return tuple(line.strip() for line in text.splitlines() if line.strip())
 
 
 def read_json(path: Path | str) -> Any:
