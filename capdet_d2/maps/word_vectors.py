@@ -1,0 +1,66 @@
+"""Word vectors from a text file in the GloVe or word2vec format."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from capdet_d2.errors import CapdetError
+
+_FORMAT = "Give an unpacked UTF-8 text file with a word and its numbers on each line, as GloVe's are."
+_WORD2VEC_HEADER = re.compile(r"\d+ \d+")
+_DECIMAL = re.compile(r"-?\d+\.\d+(e[-+]?\d+)?")
+
+
+def read_word_vectors(path: Path, words: Sequence[str]) -> tuple[Tensor, Tensor]:
+    """The vectors [len(words), E] of `words`, and which were found [len(words)]. The others' vectors are zero.
+
+    Words match exactly, and the first entry wins. Only the wanted vectors are parsed and kept in memory.
+    """
+    wanted = set(words)
+    vectors: dict[str, Tensor] = {}
+    width = 0
+    for number, line in _entries(path):
+        word, _, numbers = line.partition(" ")
+        width = width or len(_parse(numbers, path, number))
+        count = line.count(" ")
+        if count > width and not _DECIMAL.fullmatch(numbers.partition(" ")[0]):
+            word, *fields = line.rsplit(" ", width)  # GloVe has entries with spaces, such as ". . .".
+            numbers = " ".join(fields)
+        elif count != width:
+            raise CapdetError(f"{path}, line {number}: {count} numbers, where earlier lines have {width}. {_FORMAT}")
+        if word in wanted and word not in vectors:
+            vectors[word] = _parse(numbers, path, number)
+    if not width:
+        raise CapdetError(f"{path} holds no word vectors. {_FORMAT}")
+    table = torch.zeros(len(words), width)
+    for row, word in enumerate(words):
+        table[row] = vectors.get(word, 0)
+    return table, torch.tensor([word in vectors for word in words], dtype=torch.bool)
+
+
+def _entries(path: Path) -> Iterator[tuple[int, str]]:
+    """Numbered lines, without blank ones or word2vec's header."""
+    try:
+        with path.open(encoding="utf-8-sig") as lines:
+            for number, raw in enumerate(lines, 1):
+                line = raw.rstrip()
+                if line and not (number == 1 and _WORD2VEC_HEADER.fullmatch(line)):
+                    yield number, line
+    except OSError as error:
+        raise CapdetError(f"Cannot read the word vectors {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise CapdetError(f"{path} is not UTF-8 text; binary word2vec files are not read. {_FORMAT}") from error
+
+
+def _parse(numbers: str, path: Path, line_number: int) -> Tensor:
+    problem = f"{path}, line {line_number}: expected a word, then finite numbers, split by single spaces. {_FORMAT}"
+    try:
+        vector = torch.tensor([float(field) for field in numbers.split(" ")])
+    except ValueError as error:
+        raise CapdetError(problem) from error
+    if not vector.isfinite().all():
+        raise CapdetError(problem)
+    return vector
