@@ -15,19 +15,21 @@ DETERMINERS = ONE | MANY | _words("the this that these those some any no my your
 GROUPS = _words("group couple bunch lot number herd flock pack crowd row line pile stack set variety collection")
 NEGATIONS = _words("no not without neither nor never lacking")
 # A negation carries over these to the next noun: "without a hat or any gloves".
-NEGATION_CARRIERS = ONE | _words("any his her its their")
+NEGATION_CARRIERS = ONE | _words("any his her its their have has")
 TRACES = _words("sign signs trace traces evidence")  # "no sign of a dog"
 BEFORE_ADJECTIVES = _words("is are was were in very wearing painted")
 PERSONAL_PRONOUNS = _words("he she him his her himself herself")
+SUBJECTS = _words("i you he she it we they who")
 FUNCTION_WORDS = (
     DETERMINERS
     | NEGATIONS
     | PERSONAL_PRONOUNS
+    | SUBJECTS
     | _words(
-        "i me you it we us they them itself themselves who whom whose which what where when how why there here "
+        "me us them itself themselves whom whose which what where when how why there here "
         "something anything nothing everything all others and or but so if as than then while because though "
         "am is are was were be been being has have had having do does did will would could should may might must "
-        "about above across after against along alongside amid among amongst around at atop away before behind "
+        "front about above across after against along alongside amid among amongst around at atop away before behind "
         "below beneath beside besides between beyond by down during for from in inside into like near nearby next of "
         "off on onto out outside over past through throughout to together toward towards under underneath until up "
         "upon via with within very too also just only s"

@@ -12,10 +12,17 @@ from .wordnet import lineage, meanings, synset
 
 CACHED_WORDS = 2**17
 _THING_TOPICS = {"noun.animal", "noun.artifact", "noun.body", "noun.food", "noun.person", "noun.plant"}
+# Branches that are physical but have no outline of their own: places, surfaces, pictures, parts and stuff.
+_UNBOUNDED = (
+    "location.1", "area.5", "way.6", "facility.1", "establishment.4", "building complex.1", "housing.1", "restaurant.1",
+    "system.1", "surface.1", "partition.1", "representation.2", "graphic art.1", "piece.1", "item.3", "measure.2",
+    "building material.1", "fabric.1", "beverage.1", "meal.1", "grass.1",
+)  # fmt: skip
 # WordNet counted senses in books and news. Captions speak of what can be seen far more often than those do.
-_VISIBLE_BOOST = 5.0
+_VISIBLE_BOOST = 10.0
 # Most names of animals and things double as slang for a person, which is ranked high by accident.
 _UNATTESTED_PERSON = 0.2
+_MAIN_SHARE = 0.1  # Of the likeliest thing's weight.
 
 
 @dataclass(frozen=True)
@@ -30,11 +37,7 @@ class Entry:
     adjective: float
     known: bool
     colour: bool
-
-    @property
-    def things(self) -> list[int]:
-        """The meanings that are physical things, likeliest first."""
-        return [meaning for meaning, _ in self.meanings if is_thing(meaning)]
+    things: tuple[int, ...]  # The main meanings among those with an outline, likeliest first.
 
 
 @lru_cache(CACHED_WORDS)
@@ -60,6 +63,7 @@ def look_up(phrase: str) -> Entry:
         noun=use["noun"] / total_use,
         verb=use["verb"] / total_use,
         adjective=use["adjective"] / total_use,
+        things=_main_things(weights),
         known=any(use.values()) or phrase in FUNCTION_WORDS,
         colour=use["adjective"] > 0 and any(is_a(s.synset, "color.1") for s in nouns if s.rank <= 2),
     )
@@ -71,7 +75,11 @@ def is_a(meaning: int, *kinds: str) -> bool:
 
 
 def is_thing(meaning: int) -> bool:
-    return synset(meaning).topic in _THING_TOPICS or is_a(meaning, "organism.1", "food.1", "visual signal.1")
+    return synset(meaning).topic in _THING_TOPICS or is_a(meaning, "organism.1", "food.1", "visual signal.1", "sign.2")
+
+
+def has_outline(meaning: int) -> bool:
+    return is_thing(meaning) and not is_a(meaning, *_UNBOUNDED)
 
 
 def is_person(meaning: int) -> bool:
@@ -86,7 +94,7 @@ def share_a_sense(first: str, second: str) -> bool:
 
 def _noun_senses(phrase: str) -> list[wordnet.Sense]:
     key = joined(phrase)
-    for spelling in (phrase, key, wordnet.compounds().get(key, key)):
+    for spelling in (phrase, key, wordnet.spellings().get(key, key)):
         senses = [sense for sense in wordnet.senses(spelling) if sense.part_of_speech == "noun"]
         if common := [sense for sense in senses if not synset(sense.synset).is_individual]:
             return common
@@ -105,6 +113,15 @@ def _singular(phrase: str) -> str:
     return phrase
 
 
+def _main_things(weights: list[tuple[int, float]]) -> tuple[int, ...]:
+    things = [(meaning, weight) for meaning, weight in weights if has_outline(meaning)]
+    return tuple(
+        meaning
+        for meaning, weight in things
+        if weight >= _MAIN_SHARE * things[0][1] and is_person(meaning) == is_person(things[0][0])
+    )
+
+
 def _uses(senses: list[wordnet.Sense]) -> int:
     return sum(sense.count for sense in senses)
 
@@ -113,4 +130,4 @@ def _weight(sense: wordnet.Sense) -> float:
     weight = sense.count + 1 / sense.rank
     if is_person(sense.synset) and not sense.count:
         weight *= _UNATTESTED_PERSON
-    return weight * _VISIBLE_BOOST if is_thing(sense.synset) else weight
+    return weight * _VISIBLE_BOOST if has_outline(sense.synset) else weight

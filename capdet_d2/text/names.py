@@ -14,8 +14,16 @@ def match_names(names: Sequence[str], known: Sequence[str]) -> dict[str, str]:
     known = [name for name in dict.fromkeys(known) if name.strip()]
     linker = Linker(dict.fromkeys(known, ()))
 
+    names = [name for name in dict.fromkeys(names) if name.strip()]
+    back_linker, literal = Linker(dict.fromkeys(names, ())), set(map(normalise, known))
+    linked_back: dict[str, list[int]] = {name: [] for name in names}
+    for index, other in enumerate(known):
+        for back in back_linker.link(_phrase(other)):
+            linked_back[names[back]].append(index)
+
     def synonyms(name: str) -> list[int]:
-        return [index for index in linker.link(_phrase(name)) if _are_synonyms(name, known[index])]
+        linked = sorted({*linker.link(_phrase(name)), *linked_back[name]})
+        return [index for index in linked if _are_synonyms(name, known[index])]
 
     passes: list[Callable[[str], Sequence[int]]] = [
         lambda name: [index for index, other in enumerate(known) if other == name],
@@ -23,7 +31,6 @@ def match_names(names: Sequence[str], known: Sequence[str]) -> dict[str, str]:
         lambda name: linker.book.find_tag(name)[0],
         synonyms,
     ]
-    literal = set(map(normalise, known))
     pairs: dict[str, str] = {}
     for candidates in passes:
         for name in names:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from . import grammar
@@ -41,12 +42,15 @@ class Parser:
         phrases = self._cutter.cut(tokens_and_breaks(caption))
         if self._is_english(phrases):
             return self._parse_english(["", *phrases, "", ""])
-        return (Use(phrase, Role.FOREIGN, determined=True) for phrase in phrases if phrase)
+        # In most languages a noun tends to end its phrase, and articles and prepositions do not.
+        pairs = pairwise([*phrases, ""])
+        return (Use(phrase, Role.FOREIGN, determined=not after) for phrase, after in pairs if phrase)
 
     def _is_english(self, phrases: list[str]) -> bool:
         # Otherwise the Portuguese "no sofá" (on the sofa) would be a negation.
         votes = [look_up(phrase).known for phrase in phrases if phrase and not self._is_listed(phrase)]
-        return 2 * sum(votes) > len(votes) or not votes
+        lead = 2 * sum(votes) - len(votes)
+        return lead > 0 or not votes or (lead == 0 and all(map(str.isascii, phrases)))
 
     def _parse_english(self, phrases: list[str]) -> Iterator[Use]:
         determiner, negated, negation_spent = "", False, False
@@ -54,7 +58,8 @@ class Parser:
             before, phrase, after, later = phrases[index - 1 : index + 3]
             if phrase in grammar.PERSONAL_PRONOUNS:
                 yield Use(phrase, Role.NOUN)
-            if self._is_content(phrase):
+            is_group = after == "of" and look_up(phrase).base in grammar.GROUPS and not self._is_listed(phrase)
+            if self._is_content(phrase) and not is_group:
                 role = self._role(before, phrase, after, later, determiner)
                 several, alone = _is_many(determiner), not before and not after
                 denied = negated and not negation_spent
@@ -64,8 +69,8 @@ class Parser:
                     determiner, negation_spent = "", True
                 continue
             if phrase in grammar.NEGATIONS:
-                negated, negation_spent = True, False
-            elif phrase == "or" or (phrase == "of" and before in grammar.TRACES):
+                negated, negation_spent = before not in grammar.DETERMINERS, False  # "a no parking sign"
+            elif phrase == "or" or (not phrase and later == "or") or (phrase == "of" and before in grammar.TRACES):
                 negation_spent = False
             elif phrase not in grammar.NEGATION_CARRIERS:
                 negated = False
@@ -101,7 +106,7 @@ class Parser:
         """For a word that is mostly a verb: whether it is one here."""
         if before in grammar.DETERMINERS or not (before or after):
             return False
-        if phrase.endswith(("ing", "ed")):
+        if phrase.endswith(("ing", "ed")) or before in grammar.SUBJECTS:
             return True
         if not self._is_content(before):
             return after in grammar.DETERMINERS and before in ("to", "and")

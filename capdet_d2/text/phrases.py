@@ -3,10 +3,11 @@
 from functools import lru_cache
 
 from .grammar import FUNCTION_WORDS
+from .inflection import singulars
 from .lexicon import CACHED_WORDS, is_a, is_person, is_thing, look_up
 from .phrasebook import Phrasebook
-from .tokens import spell
-from .wordnet import lineage, synset
+from .tokens import joined, spell
+from .wordnet import lineage, spellings, synset
 
 
 class PhraseCutter:
@@ -63,6 +64,9 @@ def _is_compound(words: tuple[str, ...]) -> bool:
     if not all(words) or not FUNCTION_WORDS.isdisjoint(words):
         return False
     phrase = " ".join(words)
+    # Nearly all pairs stop here, which keeps them out of the entries' cache.
+    if not any(joined(base) in spellings() for base in (phrase, *singulars(phrase))):
+        return False
     entry, first = look_up(phrase), look_up(words[0])
     if not entry.meanings:
         return False
@@ -70,6 +74,8 @@ def _is_compound(words: tuple[str, ...]) -> bool:
     if not (is_thing(meaning) or is_a(meaning, "physical entity.1")):
         return False
     # In a caption a "white horse" is no wave, a "black sheep" no outcast, and a "man walking" walks.
+    if look_up(words[-1]).colour:  # A "large white" is a pig.
+        return False
     if first.colour or (is_person(meaning) and first.noun < 0.5):
         return synset(meaning).topic == "noun.animal" and is_kind_of_head(phrase)
     return True

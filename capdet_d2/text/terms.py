@@ -97,7 +97,7 @@ def _term(forms: list[str], tallies: dict[str, _Tally]) -> Term:
     usage = Usage(
         total=sum(tally.uses for tally in own),
         as_noun=sum(tally.as_noun for tally in own),
-        counted=sum(tallies[form].uses if look_up(form).plural else tallies[form].counted for form in forms),
+        counted=sum(tallies[form].uses if singulars(form) else tallies[form].counted for form in forms),
         determined=sum(tally.determined for tally in own),
     )
     photos = np.unique(np.concatenate([tally.photos for tally in own])).astype(np.int64)

@@ -47,7 +47,8 @@ def is_unspaced(token: str) -> bool:
 
 def joined(phrase: str) -> str:
     """The key that a normalised phrase's spaced, hyphenated and joined spellings share. "1-12" is not "11-2"."""
-    return phrase if phrase.isalpha() else _IDLE_HYPHEN.sub("", phrase.replace(" ", "-"))
+    key = phrase.replace(" ", "")
+    return key if key.isalpha() else _IDLE_HYPHEN.sub("", phrase.replace(" ", "-"))
 
 
 def _fold(text: str) -> str:

@@ -34,6 +34,7 @@ class Synset:
     topic: str
     parents: tuple[int, ...]
     is_individual: bool
+    definition: str
 
 
 def senses(phrase: str) -> list[Sense]:
@@ -47,7 +48,8 @@ def senses(phrase: str) -> list[Sense]:
 
 @cache
 def synset(offset: int) -> Synset:
-    fields = next(_starting_with("data.noun", f"{offset:08d} ")).partition("|")[0].split()
+    record, _, gloss = next(_starting_with("data.noun", f"{offset:08d} ")).partition("|")
+    fields = record.split()
     end = 4 + 2 * int(fields[3], 16)
     pointers = list(zip(fields[end + 1 :: 4], fields[end + 2 :: 4], strict=True))
     return Synset(
@@ -55,6 +57,7 @@ def synset(offset: int) -> Synset:
         topic=next(_starting_with("lexnames", fields[1])).split()[1],
         parents=tuple(int(target) for symbol, target in pointers if symbol == "@"),
         is_individual=any(symbol == "@i" for symbol, _ in pointers),
+        definition=gloss.partition(";")[0].strip(),
     )
 
 
@@ -77,10 +80,10 @@ def meanings(*names: str) -> frozenset[int]:
 
 
 @cache
-def compounds() -> dict[str, str]:
-    """WordNet's spelling of each noun that has a space or a hyphen, by its joined key."""
-    nouns = (line.partition(" ")[0] for line in _lines("index.noun"))
-    return {joined(noun.replace("_", " ")): noun.replace("_", " ") for noun in nouns if "_" in noun or "-" in noun}
+def spellings() -> dict[str, str]:
+    """WordNet's spelling of each noun, by its joined key."""
+    nouns = (line.partition(" ")[0].replace("_", " ") for line in _lines("index.noun"))
+    return {joined(noun): noun for noun in nouns}
 
 
 def irregular_bases(word: str, part_of_speech: str) -> list[str]:

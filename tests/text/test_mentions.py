@@ -1,0 +1,183 @@
+import random
+import unicodedata
+
+import numpy as np
+import pytest
+
+from capdet_d2.errors import CapdetError
+from capdet_d2.text import ABSENT, HINTED, IMPLIED, NAMED, UNMENTIONED, find_mentions, tokenize
+
+
+def strengths(caption, *names, **options):
+    return find_mentions([[caption]], dict.fromkeys(names, ()), **options).strength[0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("caption", "name", "expected"),
+    [
+        ("Two DOGS play", "dog", NAMED),
+        ("the dog's bowl", "dog", NAMED),
+        ("knives on a table", "knife", NAMED),
+        ("three mice", "mouse", NAMED),
+        ("geese by a lake", "goose", NAMED),
+        ("one ski in the snow", "skis", NAMED),
+        ("a train stops at the station", "train", NAMED),
+        ("a man and a woman ride a horse", "woman", NAMED),
+        ("a brown bear in a river", "bear", IMPLIED),
+        ("a man holding a remote", "remote", NAMED),
+        ("an orange on a plate", "orange", NAMED),
+        ("a hotdog", "hot dog", NAMED),
+        ("two hot-dogs", "hot dog", NAMED),
+        ("a surf board", "surfboard", NAMED),
+        ("a potted plant", "pottedplant", NAMED),
+        ("a St. Bernard asleep", "St. Bernard", NAMED),
+        ("a catalogue of carpets", "cat", UNMENTIONED),
+        ("a corn cob", "acorn", UNMENTIONED),
+        ("a man eats a hot dog", "dog", UNMENTIONED),
+        ("a man eats a hotdog", "dog", UNMENTIONED),
+        ("two teddy bears", "bear", UNMENTIONED),
+        ("a sea lion", "lion", UNMENTIONED),
+        ("a man in an orange shirt", "orange", UNMENTIONED),
+        ("an orange and white cat", "orange", UNMENTIONED),
+        ("the wall is orange", "orange", UNMENTIONED),
+        ("a dog on a sofa", "hot dog", HINTED),
+        ("an empty train station", "train", HINTED),
+        ("waiting at the bus stop", "bus", HINTED),
+        ("a pizza box", "pizza", HINTED),
+        ("a woman skiing", "skis", HINTED),
+        ("a surfer", "surfboard", HINTED),
+        ("kicking a ball", "sports ball", HINTED),
+        ("a baby elephant", "person", HINTED),
+        ("watching TV", "tv monitor", IMPLIED),
+        ("a television", "tv monitor", IMPLIED),
+        ("a tv monitor", "tv", IMPLIED),
+        ("a plane", "aeroplane", IMPLIED),
+        ("a couch", "sofa", IMPLIED),
+        ("a motorcycle", "motorbike", IMPLIED),
+        ("food on a table", "dining table", IMPLIED),
+        ("swinging a racket", "tennis racket", IMPLIED),
+        ("talking on the phone", "cell phone", IMPLIED),
+        ("a boy", "person", IMPLIED),
+        ("a surfer", "person", IMPLIED),
+        ("a crowd at a concert", "person", IMPLIED),
+        ("a couple of dogs", "person", UNMENTIONED),
+        ("a puppy", "dog", IMPLIED),
+        ("a kitten", "cat", IMPLIED),
+        ("a lamb", "sheep", IMPLIED),
+        ("a white horse", "horse", NAMED),
+        ("an oak", "tree", IMPLIED),
+        ("a violin", "musical instrument", IMPLIED),
+        ("there is no dog here", "dog", ABSENT),
+        ("a man without a hat", "hat", ABSENT),
+        ("a man who isn't wearing a red hat", "hat", ABSENT),
+        ("no cats or dogs", "dog", ABSENT),
+        ("no dogs, cats or birds", "cat", ABSENT),
+        ("no sign of a dog", "dog", ABSENT),
+        ("no cat, just a dog", "dog", NAMED),
+        ("a man without a hat walks a dog", "dog", NAMED),
+        ("the cat is not on the sofa", "sofa", NAMED),
+        ("a no entry sign", "sign", NAMED),
+        ("two blickets on a shelf", "blicket", NAMED),
+        ("three daxes", "dax", NAMED),
+        ("a Zorp bottle", "zorp", NAMED),
+        ("a shelf with no blicket", "blicket", ABSENT),
+        ("an xr7 unit", "XR-7", NAMED),
+        ("an XR 7.", "XR-7", NAMED),
+        ("two XR-7s", "XR-7", NAMED),
+        ("an XR-70 and an XR-7-2", "XR-7", UNMENTIONED),
+        ("part 11-2", "1-12", UNMENTIONED),
+        (unicodedata.normalize("NFD", "un CAFÉ noir"), "café", NAMED),
+        ("die STRASSE ist leer", "Straße", NAMED),
+        ("um cachorro no sofá", "sofá", NAMED),
+        ("Собака на диване", "собака", NAMED),
+        ("一只猫在沙发上", "沙发", NAMED),
+        ("고양이가 잔다", "고양이", NAMED),
+        ("แมวนอนบนโซฟา", "แมว", NAMED),
+        ("", "dog", UNMENTIONED),
+    ],
+)
+def test_strength(caption, name, expected):
+    assert strengths(caption, name) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("caption", "names", "expected"),
+    [
+        ("a hot dog", ["dog", "hot dog"], [UNMENTIONED, NAMED]),
+        ("a puppy", ["dog", "puppy"], [UNMENTIONED, NAMED]),
+        ("a poodle", ["animal", "dog"], [UNMENTIONED, IMPLIED]),
+        ("a couch", ["sofa", "couch"], [UNMENTIONED, NAMED]),
+        ("a bike", ["bicycle", "motorcycle"], [HINTED, HINTED]),
+        ("wearing glasses", ["glass", "glasses"], [UNMENTIONED, NAMED]),
+        ("a bottle", ["acme bottle", "zorp bottle"], [HINTED, HINTED]),
+        ("a book on C++", ["C++", "C#"], [NAMED, UNMENTIONED]),
+        ("一只熊猫", ["猫", "熊猫"], [UNMENTIONED, NAMED]),
+    ],
+)
+def test_listed_classes_stay_apart(caption, names, expected):
+    assert strengths(caption, *names) == expected
+
+
+def test_a_users_synonym_names_its_class_but_takes_no_other_class_name():
+    mentions = find_mentions([["two doggos"], ["a wolf"]], {"dog": ["doggo", "wolf"], "wolf": []})
+    assert mentions.strength.tolist() == [[NAMED, UNMENTIONED], [UNMENTIONED, NAMED]]
+
+
+@pytest.mark.parametrize(
+    ("captions", "expected"),
+    [
+        (["a man"], False),
+        (["a man", "a woman"], False),
+        (["a man and his two dogs"], False),
+        (["people"], True),
+        (["a man and a woman"], True),
+        (["a crowd"], True),
+    ],
+)
+def test_several_persons(captions, expected):
+    assert find_mentions([captions], {"person": []}).several.item() is expected
+
+
+def test_numbers_and_group_words_count_a_noun_without_a_plural():
+    captions = [["a sheep"], ["two white sheep"], ["3 sheep"], ["a herd of sheep"]]
+    assert find_mentions(captions, {"sheep": []}).several[:, 0].tolist() == [False, True, True, True]
+
+
+def test_words_and_counts_are_by_photo():
+    mentions = find_mentions([["a dog", "a dog", "a puppy"], ["a dog"], ["no dog"], ["a dog bed"]], {"dog": []})
+    assert mentions.words == {"dog": {"dog": 3, "puppy": 1}}
+    assert mentions.counts() == {"dog": 2}
+
+
+def test_a_statement_outweighs_a_denial():
+    assert find_mentions([["no dog", "a dog"]], {"dog": []}).strength.item() == NAMED
+
+
+def test_tags_are_literal():
+    captions = [["Dogs"], ["puppy"], ["no entry", "hound"], [], ["a puppy"]]
+    mentions = find_mentions(captions, {"dog": ["hound"], "no entry": []}, [True, True, True, True, False])
+    expected = [[NAMED, ABSENT], [ABSENT, ABSENT], [NAMED, NAMED], [ABSENT, ABSENT], [IMPLIED, UNMENTIONED]]
+    assert mentions.strength.tolist() == expected
+
+
+def test_exact_match_equals_a_substring_search():
+    rng = random.Random(0)
+    names = ["dog", "hot dog", "red hot pepper"]
+    texts = [" ".join(rng.choices(["no", "red", "hot", "dog", "dogs", "pepper", "puppy"], k=8)) for _ in range(300)]
+    mentions = find_mentions([[text] for text in texts], dict.fromkeys(names, ()), exact=True)
+    assert mentions.strength.tolist() == [[NAMED * (f" {name} " in f" {text} ") for name in names] for text in texts]
+
+
+def test_no_photos_and_no_classes():
+    assert find_mentions([], {"dog": []}).strength.shape == (0, 1)
+    assert find_mentions([["a dog"]], {}).strength.shape == (1, 0)
+    assert find_mentions([[]], {"dog": []}).strength.dtype == np.int8
+
+
+def test_an_empty_name_is_refused():
+    with pytest.raises(CapdetError, match="empty"):
+        find_mentions([["a dog"]], {"dog": [" "]})
+
+
+def test_tokenize():
+    assert tokenize("The Dog’s ＸＲ-7, well-fed; 猫!") == ["the", "dog", "xr-7", "well", "fed", "猫"]
