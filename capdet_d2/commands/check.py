@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from capdet_d2.readers import read_classes
+    from capdet_d2.readers.records import examples
 
     classes = read_classes(args.classes) if args.classes else []
     collection = read_inputs(args)
@@ -27,6 +28,9 @@ def run(args: argparse.Namespace) -> None:
             print(json.dumps({key: getattr(photo, key) for key in ("file_name", "width", "height", "captions")}))
         return
     print(collection.summary())
+    # A wrong column or encoding shows at a glance.
+    first = next(photo for photo in collection.photos if photo.captions)
+    print(f"For example, {examples([first.file_name])}: {examples(first.captions[:1])}")
     if classes:
         _print_mentions(collection.photos, classes)
 

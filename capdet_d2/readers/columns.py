@@ -23,6 +23,7 @@ _TAG_COLUMN = re.compile(r"tags?|keywords?|labels?|class(es|name)?|categor(y|ies
 _FOLDER_COLUMNS = ("filepath", "folder", "directory", "dir", "subfolder")
 _YES = {"1", "1.0", "1,0", "true", "yes", "y", "x", "✓", "✔", "wahr", "vrai", "verdadero", "ja", "oui"}
 _NO = {"", "0", "0.0", "0,0", "-1", "-", "false", "no", "n", "falsch", "faux", "falso", "nein", "non"}
+_NOT_TAGS = ("", "id", "index", "unnamed", "column")
 _SAMPLE_ROWS = 200
 
 
@@ -76,7 +77,7 @@ def read_table(table: Table, index: PhotoIndex, options: ReadOptions) -> Source:
     image = _image_column(table, index, options)
     others = [column for column in range(len(table.columns)) if column != image]
     chosen, tagged = text_columns(table, others, options)
-    flags = [] if chosen else _flag_columns(table, others)
+    flags = [] if chosen else _flag_columns(table, others, options)
     if not chosen and not flags:
         chosen = _only_text_column(table, others)
     folder = next((column for column in others if column_key(table.columns[column]) in _FOLDER_COLUMNS), None)
@@ -134,25 +135,28 @@ def _image_column(table: Table, index: PhotoIndex, options: ReadOptions) -> int:
     return best[0]
 
 
-def _flag_columns(table: Table, columns: list[int]) -> list[int]:
+def _flag_columns(table: Table, columns: list[int], options: ReadOptions) -> list[int]:
     """The columns of a table that has one for each tag, with yes or no in the cells."""
-    flags = []
+    flags, faults, has_prose = [], [], False
     for column in columns:
-        title = table.columns[column]
-        if not title or column_key(title) in ("id", "index", "unnamed0"):
+        if _unnumbered(table.columns[column]) in _NOT_TAGS:
             continue
         cells = [_flag(row[column]) for row in table.rows]
         odd = [cell for cell in cells if cell not in _YES and cell not in _NO]
+        is_numbering = len(set(cells)) == len(cells) and all(map(str.isdecimal, cells))
         if not odd:
-            flags.append(column)
-        elif len(odd) * 2 <= sum(map(bool, cells)) and not _YES.isdisjoint(cells):
-            raise CapdetError(
-                f"{table.path}: the tag column '{examples([title])}' holds '{examples(odd[:1])}'. "
-                "Write 1 or 0, or name the column of captions with --caption-column."
-            )
-        elif any(" " in cell for cell in odd):
-            return []  # Prose: the yes-or-no columns may be mere notes beside captions.
-    return flags if any(_flag(row[column]) in _YES for row in table.rows for column in flags) else []
+            flags += [] if _YES.isdisjoint(cells) else [column]
+        elif len(odd) * 2 <= len(cells) and not _YES.isdisjoint(cells) and not is_numbering:
+            faults.append(f"the tag column '{examples([table.columns[column]])}' holds '{examples(odd[:1])}'")
+        else:
+            has_prose = has_prose or any(" " in cell for cell in odd)
+    if has_prose and not options.tags:
+        if len(flags) > 1:
+            _refuse(table, "it has both text and columns of tags (to use these, add --tags)", "--caption-column")
+        return []
+    if faults:
+        _refuse(table, f"{faults[0]}, where 1 or 0 is expected", "--caption-column")
+    return flags
 
 
 def _only_text_column(table: Table, columns: list[int]) -> list[int]:

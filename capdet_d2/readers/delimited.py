@@ -25,7 +25,7 @@ class _Row(NamedTuple):
 
 
 def read_delimited(path: Path, text: str, index: PhotoIndex, options: ReadOptions) -> Source:
-    lines = text.splitlines(keepends=True) if text.isascii() else re.findall(r"[^\n]*\n|[^\n]+", text)
+    lines = re.findall(r"[^\n]*\n|[^\n]+", text)
     separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate, index, options))
     if not any(_fit(lines, separator, index, options)[:2]):
         # No separator sets a name apart, so try "dog.jpg A dog runs".
@@ -37,7 +37,7 @@ def read_delimited(path: Path, text: str, index: PhotoIndex, options: ReadOption
         raise CapdetError(f"{path} is empty. It needs a row for each caption, with the photo's name and the text.")
     header, start = _find_header(top, index, options)
     columns = [cell.strip() for cell in header] or [f"column {n + 1}" for n in range(_width(top, start))]
-    while len(columns) > 1 and not columns[-1]:
+    while not columns[-1] and not any(cell.strip() for row in top for cell in row.cells[len(columns) - 1 :]):
         columns.pop()
     rows, skipped = [], []
     for line, cells in _rows(lines, separator):
@@ -59,7 +59,8 @@ def _rows(lines: list[str], separator: str) -> Iterator[_Row]:
     while position < len(lines):
         start = position
         rest = (lines[number] for number in range(start, len(lines)))
-        reader = csv.reader(rest, delimiter=separator, skipinitialspace='"' in lines[start], strict=True)
+        padded = f'{separator} "' in lines[start]
+        reader = csv.reader(rest, delimiter=separator, skipinitialspace=padded, strict=True)
         try:
             cells = next(reader)
             sound = reader.line_num == 1 or not any(next_row.search(cell) for cell in cells)
@@ -80,12 +81,17 @@ def _unquoted(cell: str) -> str:
 def _fit(lines: list[str], separator: str, index: PhotoIndex, options: ReadOptions) -> tuple[int, int, int]:
     """How well a separator sets apart the column names and the photos' names at the top of the file."""
     rows = [cells for _, cells in islice(_rows(lines[: 10 * _TOP_ROWS], separator), _TOP_ROWS) if len(cells) > 1]
-    named = sum(any(_names_photo(cell, index) and not re.search("[\t;|]", cell) for cell in cells) for cells in rows)
-    return named, max((_known_columns(cells, options) for cells in rows), default=0), len(rows)
+    names = [[cell for cell in cells if _names_photo(cell, index)] for cells in rows]
+    found = sum(any(cell in index for cell in cells) for cells in names)
+    return found + sum(map(bool, names)), max((_known_columns(cells, options) for cells in rows), default=0), len(rows)
+
+
+def _has_extension(cell: str) -> bool:
+    return is_photo_name(without_caption_number(cell.strip()))
 
 
 def _names_photo(cell: str, index: PhotoIndex) -> bool:
-    return is_photo_name(without_caption_number(cell.strip())) or cell in index
+    return not re.search("[\t;|]", cell) and (_has_extension(cell) or cell in index)
 
 
 def _known_columns(cells: list[str], options: ReadOptions) -> int:
@@ -96,25 +102,25 @@ def _known_columns(cells: list[str], options: ReadOptions) -> int:
 def _find_header(top: list[_Row], index: PhotoIndex, options: ReadOptions) -> tuple[list[str], int]:
     """The header's cells, empty if there is none, and the line on which the data starts."""
     wide = [row for row in top if sum(bool(cell.strip()) for cell in row.cells) > 1] or top
-    named = [
-        row for row in top if any(_names_photo(cell, index) and not cell.strip().isdecimal() for cell in row.cells)
+    # Names without an extension count only if there are no others: a column "cat" is not the photo cat.jpg.
+    data = [row for row in top if any(map(_has_extension, row.cells))] or [
+        row for row in wide if not _known_columns(row.cells, options) and any(cell in index for cell in row.cells)
     ]
-    first_data = named[0].line if named else top[-1].line + 1
-    above = [row for row in wide if row.line < first_data]
+    above = [row for row in wide if row.line < data[0].line] if data else wide
     if not above:
-        return [], first_data
-    header = max(reversed(above), key=lambda row: _known_columns(row.cells, options))
-    if not _known_columns(header.cells, options) and not named:
-        header = above[0]
-        if any(_names_photo(cell, index) for cell in header.cells):
-            return [], header.line
+        return [], data[0].line
+    header = max(reversed(above) if data else above, key=lambda row: _known_columns(row.cells, options))
     return header.cells, header.line + 1
 
 
 def _width(top: list[_Row], start: int) -> int:
-    """Columns of a table without a header: a name, perhaps a number, and the text."""
+    """Columns of a table without a header. In `a.jpg,red, round` the space shows that the caption goes on."""
     rows = [cells for line, cells in top if line >= start and len(cells) > 1]
-    return min(map(len, rows), default=1)
+    widths = [
+        next((n for n in range(2, len(cells)) if cells[n].startswith(" ") and not cells[1].startswith(" ")), len(cells))
+        for cells in rows
+    ]
+    return min(widths, default=1)
 
 
 def _without_overflow(row: _Row, columns: list[str], separator: str, path: Path, has_header: bool) -> list[str]:

@@ -20,7 +20,7 @@ def read_json_captions(path: Path, text: str, index: PhotoIndex, options: ReadOp
         raise CapdetError(f"{path} holds no captions. Expected COCO captions or a list of records.")
     if "images" in data and "annotations" in data:
         return _read_coco(path, data, options)
-    if any(name in index for name in data):
+    if any(name in index and name != "images" for name in data):
         entries = [Entry(name, texts_of(value)) for name, value in data.items()]
         return Source(f"{path.name} (names and their captions)", entries)
     lists = [value for value in data.values() if isinstance(value, list) and value and isinstance(value[0], dict)]

@@ -92,7 +92,7 @@ class PhotoIndex:
             key = tail if is_photo_name(tail) else _stem(tail)
             if file_names := self._by_path.get(key):
                 return _Candidates(_closest(file_names, name), exact=at_root)
-            if file_names := self._by_ending.get(key):
+            if at_root and (file_names := self._by_ending.get(key)):
                 return _Candidates(file_names, exact=False)
         return _Candidates([], exact=False)
 

@@ -136,7 +136,7 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 
     values = np.nan_to_num(np.array(image, dtype=np.float32), copy=False, posinf=0, neginf=0)
     peak = float(values.max())
-    # 10-, 12- and 14-bit cameras store their values unscaled in 16 bits.
-    scales = (1, 255, 65535) if image.mode == "F" else (255, 1023, 4095, 16383, 65535)
+    # 8- to 12-bit cameras store their values unscaled in 16 bits.
+    scales = (1, 255, 65535) if image.mode == "F" else (255, 4095, 65535)
     white = next((scale for scale in scales if peak <= scale), peak)
     return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))

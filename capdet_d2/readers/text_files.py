@@ -5,10 +5,23 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+import chardet
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.readers.limits import MAX_TEXT_FILE_BYTES
+
+# Among all encodings, one accent in an English text fits dozens, and the guess is often wrong.
+_ENCODINGS = (
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "cp1252",
+    "cp932",
+    "gb18030",
+)
 
 
 def read_text(path: Path | str, encoding: str | None = None, max_bytes: int = MAX_TEXT_FILE_BYTES) -> str:
@@ -25,11 +38,15 @@ def read_text(path: Path | str, encoding: str | None = None, max_bytes: int = MA
 
 
 def decode(data: bytes, name: Path | str, encoding: str | None = None) -> str:
-    encodings = [encoding] if encoding else ["utf_8", "utf_16", "utf_32", "cp1252"]
-    match = charset_normalizer.from_bytes(data, cp_isolation=encodings).best()
-    if match is None:
-        raise CapdetError(f"{name} is not text in a known encoding. Save it as UTF-8.")
-    return str(match)
+    detected = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    try:
+        return data.decode(encoding or detected or "utf-8").removeprefix("\ufeff")
+    except LookupError as error:
+        raise CapdetError(f"There is no encoding {encoding!r}. Use a name such as utf-8 or cp1250.") from error
+    except UnicodeError as error:
+        raise CapdetError(
+            f"{name} is not text in the expected encoding. Save it as UTF-8, or give --encoding."
+        ) from error
 
 
 def lines_of(text: str) -> tuple[str, ...]:
