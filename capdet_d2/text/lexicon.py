@@ -1,6 +1,6 @@
 """What the lexicon says of one word or phrase, out of context."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -16,7 +16,7 @@ _THING_TOPICS = {"noun.animal", "noun.artifact", "noun.body", "noun.food", "noun
 _UNBOUNDED = (
     "location.1", "area.5", "way.6", "facility.1", "establishment.4", "building complex.1", "housing.1", "restaurant.1",
     "system.1", "surface.1", "partition.1", "representation.2", "graphic art.1", "piece.1", "item.3", "measure.2",
-    "building material.1", "fabric.1", "beverage.1", "meal.1", "grass.1",
+    "building material.1", "fabric.1", "beverage.1", "meal.1", "grass.1", "wood.1",
 )  # fmt: skip
 # WordNet counted senses in books and news. Captions speak of what can be seen far more often than those do.
 _VISIBLE_BOOST = 10.0
@@ -45,7 +45,7 @@ def look_up(phrase: str) -> Entry:
     """The entry of a normalised word or phrase, in any inflection and spacing."""
     base = _singular(phrase)
     nouns = _noun_senses(base)
-    use: Counter[str] = Counter(noun=sum(sense.count + 1 for sense in nouns))
+    use: dict[str, float] = defaultdict(float, noun=sum(sense.count + 1 for sense in nouns))
     for sense in wordnet.senses(phrase):
         if sense.part_of_speech != "noun":
             use[sense.part_of_speech] += sense.count + 1

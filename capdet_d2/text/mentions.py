@@ -1,7 +1,7 @@
 """What each photo's captions say of each class."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -53,7 +53,7 @@ def find_mentions(
     several = np.zeros(strength.shape, bool)
     words: list[Counter[str]] = [Counter() for _ in classes]
     for photo, texts in enumerate(captions):
-        read = read_caption
+        read: Callable[[str], Iterable[_Link]] = read_caption
         if tagged is not None and tagged[photo]:
             read, strength[photo] = reader.read_tag, ABSENT
         by_class: dict[int, list[_Link]] = defaultdict(list)

@@ -30,7 +30,7 @@ class Use(NamedTuple):
     negated: bool = False
     several: bool = False  # After a number above one or a group word.
     counted: bool = False  # After "a" or a number, or standing alone.
-    determined: bool = False  # After any determiner, or standing alone.
+    determined: bool = False  # Where a noun would stand: after any determiner, alone, or as a name.
 
 
 class Parser:
@@ -64,7 +64,8 @@ class Parser:
                 several, alone = _is_many(determiner), not before and not after
                 denied = negated and not negation_spent
                 counted = several or alone or determiner in grammar.ONE
-                yield Use(phrase, role, denied, several, counted, counted or determiner in grammar.DETERMINERS)
+                determined = counted or determiner in grammar.DETERMINERS or self._is_name(before, phrase, after)
+                yield Use(phrase, role, denied, several, counted, determined)
                 if role is Role.NOUN:
                     determiner, negation_spent = "", True
                 continue
@@ -83,6 +84,12 @@ class Parser:
 
     def _is_content(self, phrase: str) -> bool:
         return bool(phrase) and (self._is_listed(phrase) or not (phrase in FUNCTION_WORDS or phrase.isdecimal()))
+
+    def _is_name(self, before: str, phrase: str, after: str) -> bool:
+        """Whether an unknown word is a noun phrase of its own: "Rex runs", "a box of Frobs"."""
+        if look_up(phrase).known or self._is_content(before):
+            return False
+        return not self._is_content(after) or look_up(after).verb > 0.5
 
     def _role(self, before: str, phrase: str, after: str, later: str, determiner: str) -> Role:
         entry = look_up(phrase)

@@ -78,3 +78,8 @@ def test_no_captions():
 @pytest.mark.parametrize(("photos", "floor"), [(12, 2), (80_000, 200)])
 def test_frequency_floor(photos, floor):
     assert frequency_floor(photos) == floor
+
+
+def test_unknown_names_need_no_article():
+    terms = by_name(["Zibbo runs on the beach", "a box of Frobs", "a dog zoomifies happily"])
+    assert [terms[name].boxable for name in ("zibbo", "frobs", "zoomifies")] == [True, True, False]
