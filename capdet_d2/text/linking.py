@@ -95,6 +95,8 @@ class Linker:
         for meaning, share in entry.meanings:
             if share < _HINTING_SHARE:
                 break
+            if is_person(meaning) and meaning not in entry.things:  # Slang: a "hot dog" is also a show-off.
+                continue
             members = _members(meaning)
             nearest = _nearest(members, self._main) or _nearest(_twin_meanings(entry.base), self._main)
             for index in nearest:

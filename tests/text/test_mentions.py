@@ -35,6 +35,7 @@ def strengths(caption, *names, **options):
         ("a corn cob", "acorn", UNMENTIONED),
         ("a man eats a hot dog", "dog", UNMENTIONED),
         ("a man eats a hotdog", "dog", UNMENTIONED),
+        ("a hot dog", "person", UNMENTIONED),
         ("two teddy bears", "bear", UNMENTIONED),
         ("a sea lion", "lion", UNMENTIONED),
         ("a man in an orange shirt", "orange", UNMENTIONED),
