@@ -159,9 +159,9 @@ def _quality_at_half(instances: Record, detections: list[Record], limit: int) ->
     hits = guesses = objects = 0
     for result in filter(None, evaluation.evalImgs):
         counted = ~result["dtIgnore"][0]
-        hits += np.count_nonzero(result["dtMatches"][0][counted])
-        guesses += np.count_nonzero(counted)
-        objects += np.count_nonzero(result["gtIgnore"] == 0)
+        hits += int(np.count_nonzero(result["dtMatches"][0][counted]))
+        guesses += int(np.count_nonzero(counted))
+        objects += int(np.count_nonzero(result["gtIgnore"] == 0))
     precision = evaluation.eval["precision"]
     return ProposalQuality(100 * _mean(precision[precision >= 0]), _percent(hits, guesses), _percent(hits, objects))
 
