@@ -19,7 +19,7 @@ from capdet_d2.errors import CapdetError
 EDGE_BOXES_SIDE = 500  # Larger photos are scaled down: both methods' sizes in pixels are meant for about this.
 SELECTIVE_SEARCH_SIDE = 400
 _MIN_SIDE = 16
-_MAX_EDGE_PIXELS = 20_000
+_MAX_EDGE_PIXELS = 30_000
 _CANNY_THRESHOLDS = (0.1, 0.2)  # Of a strong edge's gradient. EdgeBoxes itself ignores edges below 0.1.
 _NOISE_GRADIENT = 64.0  # A step of about 8 grey levels. Weaker edges are never scaled up to full strength.
 
