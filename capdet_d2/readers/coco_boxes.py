@@ -45,7 +45,7 @@ def read_coco_boxes(path: Path, images: Path) -> BoxedCollection:
 def _categories(data: dict[str, Any], path: Path) -> dict[int, str]:
     categories: dict[int, str] = {}
     for category in coco_list(data, "categories", path):
-        key, name = coco_id(category.get("id")), str(category.get("name", "")).strip()
+        key, name = coco_id(category.get("id")), str(category.get("name") or "").strip()
         if not isinstance(key, int) or not name or categories.setdefault(key, name) != name:
             raise CapdetError(
                 f"{path}: each category needs a name and a whole number of its own as id, unlike {name!r}."

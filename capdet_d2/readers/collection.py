@@ -14,6 +14,8 @@ from capdet_d2.readers.shards import is_shard_name
 from capdet_d2.readers.sources import read_source
 
 _DEFAULT_OPTIONS = ReadOptions()
+# No-break spaces, padding, and the halves of emoji that a cut leaves in JSON, which cannot be written as UTF-8.
+_ODD_SPACE = re.compile(r"[\0\xa0\u202f\ud800-\udfff]")
 
 
 def read_collection(images: Path, captions: Path | None = None, options: ReadOptions = _DEFAULT_OPTIONS) -> Collection:
@@ -33,7 +35,9 @@ def read_collection(images: Path, captions: Path | None = None, options: ReadOpt
     ids: dict[str, int] = {}
     for entry in source.entries:
         if file_name := found.get(entry.name):
-            texts.setdefault(file_name, []).extend(entry.texts)
+            texts.setdefault(file_name, []).extend(
+                filter(None, (_ODD_SPACE.sub(" ", text).strip() for text in entry.texts))
+            )
             if entry.image_id is not None:
                 ids.setdefault(file_name, entry.image_id)
 

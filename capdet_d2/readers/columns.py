@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -21,8 +21,8 @@ _CAPTION_COLUMNS = (
 )
 _TAG_COLUMN = re.compile(r"tags?|keywords?|labels?|class(es|name)?|categor(y|ies)")
 _FOLDER_COLUMNS = ("filepath", "folder", "directory", "dir", "subfolder")
-_YES = {"1", "1.0", "1,0", "true", "yes", "y", "x", "✓", "✔", "wahr", "vrai", "verdadero", "ja", "oui"}
-_NO = {"", "0", "0.0", "0,0", "-1", "-", "false", "no", "n", "falsch", "faux", "falso", "nein", "non"}
+_YES = {"1", "true", "yes", "y", "x", "✓", "✔", "wahr", "vrai", "verdadero", "ja", "oui"}
+_NO = {"", "0", "-1", "-", "false", "no", "n", "falsch", "faux", "falso", "nein", "non"}
 _NOT_TAGS = ("", "id", "index", "unnamed", "column")
 _SAMPLE_ROWS = 200
 
@@ -48,8 +48,11 @@ def column_key(name: str) -> str:
 
 
 def is_usual_column(name: str) -> bool:
-    key = _unnumbered(name)
-    return any(pattern.fullmatch(key) for pattern in (_IMAGE_COLUMN, *_CAPTION_COLUMNS, _TAG_COLUMN))
+    return is_text_column(name) or bool(_IMAGE_COLUMN.fullmatch(column_key(name)))
+
+
+def is_text_column(name: str) -> bool:
+    return any(pattern.fullmatch(_unnumbered(name)) for pattern in (*_CAPTION_COLUMNS, _TAG_COLUMN))
 
 
 def texts_of(cell: Any) -> tuple[str, ...]:
@@ -77,9 +80,12 @@ def read_table(table: Table, index: PhotoIndex, options: ReadOptions) -> Source:
     image = _image_column(table, index, options)
     others = [column for column in range(len(table.columns)) if column != image]
     chosen, tagged = text_columns(table, others, options)
-    flags = [] if chosen else _flag_columns(table, others, options)
-    if not chosen and not flags:
-        chosen = _only_text_column(table, others)
+    flags = []
+    if not chosen:
+        # Judge by the rows of photos, which leaves out a row of totals.
+        photo_rows = replace(table, rows=[row for row in table.rows if _name_in(row[image]) in index] or table.rows)
+        flags = _flag_columns(photo_rows, others, options)
+        chosen = [] if flags else _only_text_column(photo_rows, others)
     folder = next((column for column in others if column_key(table.columns[column]) in _FOLDER_COLUMNS), None)
     entries, skipped = [], []
     for row in table.rows:
@@ -160,12 +166,12 @@ def _flag_columns(table: Table, columns: list[int], options: ReadOptions) -> lis
 
 
 def _only_text_column(table: Table, columns: list[int]) -> list[int]:
-    filled = [column for column in columns if any(_flag(row[column]) for row in table.rows)]
-    worded = [column for column in filled if any(re.search(r"[^\W\d]", _flag(row[column])) for row in table.rows)]
-    if len(worded or filled) != 1:
-        cause = "cannot tell which column holds the captions" if filled else "no column holds any caption"
-        _refuse(table, cause, "--caption-column")
-    return worded or filled
+    worded = [column for column in columns if any(re.search(r"[^\W\d]", _flag(row[column])) for row in table.rows)]
+    if not worded or any(_CAPTION_COLUMNS[0].fullmatch(_unnumbered(title)) for title in table.columns):
+        _refuse(table, "the captions are missing or empty", "--caption-column")
+    if len(worded) > 1:
+        _refuse(table, "cannot tell which column holds the captions", "--caption-column")
+    return worded
 
 
 def _named(table: Table, name: str, flag: str) -> int:
@@ -191,4 +197,8 @@ def _name_in(cell: Any) -> str:
 
 
 def _flag(cell: Any) -> str:
-    return "" if cell is None else str(cell).strip().lower()
+    text = "" if cell is None else str(cell).strip().lower()
+    with suppress(ValueError, OverflowError):  # Spreadsheets also write 1 as 1.00 or 1,0.
+        if (number := float(text.replace(",", "."))) == int(number):
+            return str(int(number))
+    return text

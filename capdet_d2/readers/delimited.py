@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.readers.columns import Table, column_key, is_usual_column, read_table
+from capdet_d2.readers.columns import Table, column_key, is_text_column, is_usual_column, read_table
 from capdet_d2.readers.folders import PHOTO_SUFFIXES, is_photo_name
 from capdet_d2.readers.names import PhotoIndex, without_caption_number
 from capdet_d2.readers.records import ReadOptions, Skipped, Source
@@ -128,7 +128,7 @@ def _without_overflow(row: _Row, columns: list[str], separator: str, path: Path,
     cells, last = row.cells, len(columns) - 1
     while len(cells) > len(columns) and not cells[-1].strip():
         cells = cells[:-1]
-    if len(cells) > len(columns) > 2 and has_header and not is_usual_column(columns[last]):
+    if len(cells) > len(columns) > 2 and has_header and list(filter(is_text_column, columns)) != columns[last:]:
         raise CapdetError(
             f"{path}, line {row.line}: {len(cells)} cells under {len(columns)} columns. "
             f"Put quotation marks around text that holds {separator!r}."

@@ -30,7 +30,7 @@ def list_files(folder: Path) -> list[str]:
     if not folder.is_dir():
         raise CapdetError(f"{folder} is not a folder. Give the folder that holds the photos.")
     names = []
-    pending = [("", (folder.resolve(),))]
+    pending: list[tuple[str, tuple[Path, ...]]] = [("", (folder.resolve(),))]
     while pending:
         prefix, trail = pending.pop()
         try:

@@ -22,7 +22,7 @@ class _Candidates(NamedTuple):
 
 
 def fold(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def without_caption_number(name: str) -> str:

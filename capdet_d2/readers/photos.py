@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pillow_heif
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.readers.limits import MAX_PIXELS
@@ -67,7 +67,7 @@ def photo_orientation(path: Path) -> int:
 
 
 @contextmanager
-def open_photo(path: Path) -> Iterator[Image.Image]:
+def open_photo(path: Path) -> Iterator[ImageFile.ImageFile]:
     """Open a photo without decoding it. Any fault inside the block becomes UnreadablePhoto."""
     with _faults_explained(path):
         if not path.is_file():

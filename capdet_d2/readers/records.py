@@ -77,7 +77,7 @@ def examples(names: Iterable[str], most: int = 3) -> str:
     """The first few names, shortened and without control characters, so that they are safe in a terminal."""
     names = list(names)
     shown = ["".join(c if c.isprintable() else repr(c)[1:-1] for c in name[:120]) for name in names[:most]]
-    return ", ".join(shown) + (", …" if len(names) > most else "")
+    return ", ".join(shown) + (", ..." if len(names) > most else "")
 
 
 def describe_skipped(skipped: Iterable[Skipped]) -> list[str]:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from defusedxml import ElementTree
-from PIL import Image, IptcImagePlugin
+from PIL import ImageFile, IptcImagePlugin
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.readers.names import PhotoIndex
@@ -51,7 +51,7 @@ def _keywords(path: Path, sidecar: Path | None) -> list[str]:
     return xmp + [decode(word, path) for word in iptc]
 
 
-def _iptc_keywords(image: Image.Image) -> list[bytes]:
+def _iptc_keywords(image: ImageFile.ImageFile) -> list[bytes]:
     with suppress(SyntaxError, TypeError, OSError):
         words = (IptcImagePlugin.getiptcinfo(image) or {}).get(_IPTC_KEYWORDS) or []
         return [word.rstrip(b"\0") for word in (words if isinstance(words, list) else [words]) if word]

@@ -11,17 +11,7 @@ from capdet_d2.errors import CapdetError
 from capdet_d2.readers.limits import MAX_TEXT_FILE_BYTES
 
 # Among all encodings, one accent in an English text fits dozens, and the guess is often wrong.
-_ENCODINGS = (
-    "utf-8",
-    "utf-8-sig",
-    "utf-16",
-    "utf-16-le",
-    "utf-16-be",
-    "utf-32",
-    "cp1252",
-    "cp932",
-    "gb18030",
-)
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 def read_text(path: Path | str, encoding: str | None = None, max_bytes: int = MAX_TEXT_FILE_BYTES) -> str:
@@ -60,6 +50,8 @@ def read_json(path: Path | str) -> Any:
 def parse_json(
     text: str, path: Path | str, first_line: int = 1, object_hook: Callable[[dict[str, Any]], Any] | None = None
 ) -> Any:
+    if not text or text.isspace():
+        raise CapdetError(f"{path} is empty. Export it again.")
     try:
         return json.loads(text, object_hook=object_hook)
     except json.JSONDecodeError as error:

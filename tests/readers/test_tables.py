@@ -51,6 +51,7 @@ def test_any_saved_table_reads_back(images, add_photo):
         ("file,caption\na.jpg,a dog, a cat\nb.jpg,cat,,\n", "a dog, a cat", "cat"),
         ("a.jpg,a dog, a cat\nb.jpg,red, green\n", "a dog, a cat", "red, green"),
         ('sep=;\nfile; caption\na.jpg; "x; y"\nfile; caption\nb.jpg; z', "x; y", "z"),
+        ("file,caption\na.jpg,hot\xa0dog\nb.jpg,cat\0", "hot dog", "cat"),
         ("id,caption\ra,dog\rb,cat\r", "dog", "cat"),
         ("caption,file\nlike b.jpg,a.jpg\ncat,b.jpg", "like b.jpg", "cat"),
         ("a.jpg|0|a dog\nb.jpg|1|a cat", "a dog", "a cat"),

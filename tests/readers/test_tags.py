@@ -64,6 +64,7 @@ def test_folders(images, add_photo):
     [
         ("file,hot dog,café\n1.jpg,1,1\n2.jpg,1,0\n3.jpg,0,0", False),
         ("id;file;hot dog;café;width\n0;1.jpg;TRUE;x;40\n1;2.jpg;yes;;40\n2;3.jpg;;no;40", False),
+        ("file,hot dog,café\n1.jpg,1.00,1E+00\n2.jpg,1.00,0.0\n3.jpg,0,0\nTotal,2,1", False),
         ('file,keywords\n1.jpg,"hot dog, café"\n2.jpg,hot dog\n3.jpg,', False),
         ("file,label\n1.jpg,hot dog\n1.jpg,café\n2.jpg,hot dog\n2.jpg,hot dog\n3.jpg", False),
         ("file,caption\n1.jpg,hot dog;café\n2.jpg,hot dog\n3.jpg,", True),
