@@ -1,5 +1,6 @@
 """Where the cache is, and writes that leave either the whole file or none."""
 
+import hashlib
 import json
 import os
 import uuid
@@ -13,6 +14,16 @@ import platformdirs
 def cache_dir() -> Path:
     """The folder for everything that can be recomputed."""
     return Path(os.environ.get("CAPDET_CACHE") or platformdirs.user_cache_dir("capdet")).expanduser()
+
+
+def digest(*values: object) -> str:
+    """A short name for values whose `repr` is complete and the same in every process."""
+    return hashlib.sha256(repr(values).encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 @contextmanager

@@ -1,0 +1,132 @@
+"""Our settings, all under the `CAPDET` node."""
+
+from detectron2.config import CfgNode
+
+
+def add_capdet_config(cfg: CfgNode) -> None:
+    """Add the `CAPDET` node to a Detectron2 config."""
+    cfg.CAPDET = _defaults()
+
+
+def capdet_settings(cfg: CfgNode) -> CfgNode:
+    """`cfg.CAPDET`, or the defaults for a stock config in which only a part's name was changed."""
+    return cfg.CAPDET if "CAPDET" in cfg else _defaults()
+
+
+def _defaults() -> CfgNode:
+    c = CfgNode()
+    # auto, float32 or bfloat16. auto is bfloat16 where the processor has it.
+    c.PRECISION = "auto"
+    # Datasets to register, each a mapping with a name, `images`, and `captions` and `classes` or `boxes`.
+    c.DATASETS = []
+
+    c.ENCODER = CfgNode()
+    # A transformers or timm image model, by its name on the hub or its folder.
+    c.ENCODER.NAME = "facebook/dinov2-with-registers-small"
+    # Empty means the hub's main branch. A run records the exact revision.
+    c.ENCODER.REVISION = ""
+    # Each photo is resized to about this many patches, whatever its size.
+    c.ENCODER.PATCHES = 600
+    # Earlier layers that the detector sees beside the last one, counted from 1.
+    c.ENCODER.MIDDLE_LAYERS = [8]
+    # [layer, head] pairs whose attention stays within one object. tools/find_instance_heads.py finds them.
+    c.ENCODER.INSTANCE_HEADS = [[9, 0], [9, 3]]
+    # The feature store's cap in GB. Past it, features are computed each time that they are needed.
+    c.ENCODER.STORE_GB = 20.0
+
+    c.LANGUAGE = CfgNode()
+    # A SigLIP model, which suggests where a word is. Empty learns from the captions alone.
+    c.LANGUAGE.NAME = "google/siglip2-base-patch16-224"
+
+    c.WORDS = CfgNode()
+    # Match class names as plain text, as the paper does, with no plurals, synonyms or negation.
+    c.WORDS.EXACT_MATCH = False
+    # How many classes to take from the captions when none are given.
+    c.WORDS.MAX_CLASSES = 50
+    # Beside the classes, the most frequent words get maps too, if this many photos use them.
+    c.WORDS.MIN_PHOTOS = 10
+    c.WORDS.MAX_WORDS = 5000
+
+    c.MAPS = CfgNode()
+    # A name in MAP_MODEL_REGISTRY: PrototypeMaps, or the paper's TripletMaps.
+    c.MAPS.NAME = "PrototypeMaps"
+    # Maps are learned from at most this many photos, held in memory and chosen to cover rare classes.
+    c.MAPS.MAX_PHOTOS = 2000
+    # Pseudo boxes use the mean of the maps at these multiples of the encoder's resolution.
+    c.MAPS.SCALES = [1.0]
+    # A run's maps.safetensors, for the CAM backbone. Training sets it.
+    c.MAPS.WEIGHTS = ""
+
+    # The paper's region-word model. It also ranks the words when no classes are given.
+    c.TRIPLET = CfgNode()
+    # A text model on the hub, or a text file of word vectors in GloVe's format.
+    c.TRIPLET.WORD_VECTORS = "sentence-transformers/all-MiniLM-L6-v2"
+    # A text model's vectors are reduced to this many dimensions.
+    c.TRIPLET.DIMENSIONS = 50
+    c.TRIPLET.MARGIN = 0.1
+    c.TRIPLET.LEARNING_RATE = 0.003
+    c.TRIPLET.BATCH_SIZE = 32
+    c.TRIPLET.STEPS = 1000
+    # Above 0, the triplet loss goes on beside the detector's, on the neck's features, with this weight.
+    c.TRIPLET.JOINT_WEIGHT = 0.0
+
+    c.LABELS = CfgNode()
+    # Let the photo confirm or refute a mention, and add classes that are clearly there but unmentioned.
+    c.LABELS.USE_PHOTO = True
+    # The share of photos kept out of training, to measure each class and set its threshold.
+    c.LABELS.HELD_OUT = 0.08
+    c.LABELS.MAX_HELD_OUT = 1000
+
+    c.BOXES = CfgNode()
+    # A name in PROPOSAL_REGISTRY: instances, edge_boxes, selective_search or proposal_file.
+    c.BOXES.PROPOSALS = "instances"
+    c.BOXES.PROPOSAL_COUNT = 300
+    c.BOXES.PROPOSAL_FILE = ""
+    # OpenCV's structured-edge model for EdgeBoxes. Without one, the edges are the photo's gradients.
+    c.BOXES.EDGE_MODEL = ""
+    # How much of EdgeBoxes' edges comes from the maps: 0 is the photo alone, 1 the maps alone.
+    c.BOXES.MAP_EDGE_WEIGHT = 0.0
+    # A name in CRITERION_REGISTRY: proposal_order, edge_gradient (Eq. 9), mean_activation or inside_minus_outside.
+    c.BOXES.CRITERION = "proposal_order"
+    # The width of Eq. 8's strips as a share of the box, and Eq. 9's weight of the mean activation.
+    c.BOXES.MARGIN = 0.02
+    c.BOXES.BETA = 0.005
+    # Above 0, maps are resized to 448 pixels and smoothed with a Gaussian this wide (Eq. 6) before scoring.
+    c.BOXES.SMOOTHING = 0
+    # Score boxes for every class, as the paper does, and not only for the photo's labels.
+    c.BOXES.ALL_CLASSES = False
+    c.BOXES.NMS_THRESH = 0.7
+    c.BOXES.TOP_K = 30
+
+    # Scenes of pasted cut-outs, whose boxes are exact. They teach small objects, neighbours and rare classes.
+    c.SCENES = CfgNode()
+    c.SCENES.PER_PHOTO = 0.5
+    c.SCENES.AT_LEAST = 200
+    c.SCENES.AT_MOST = 3000
+
+    c.NECK = CfgNode()
+    c.NECK.CHANNELS = 128
+    c.NECK.BLOCKS = 3
+    # The share of the encoder's channels hidden from each training photo.
+    c.NECK.DROPOUT = 0.2
+
+    c.HEAD = CfgNode()
+    # The weights of the MIL loss (Eq. 11) and of a loss on each pseudo box's own class.
+    c.HEAD.MIL_WEIGHT = 1.0
+    c.HEAD.CLASS_WEIGHT = 1.0
+    # Suppress boxes by objectness, across classes, as the paper does.
+    c.HEAD.NMS_BY_OBJECTNESS = False
+    # Above 0, pool boxes enlarged this many times with a matrix product. It needs a single feature level.
+    c.HEAD.POOLER_CONTEXT = 0.0
+
+    c.TRAIN = CfgNode()
+    # With SOLVER.MAX_ITER 0, training makes this many passes over the photos and scenes, within these bounds.
+    c.TRAIN.EPOCHS = 4.0
+    c.TRAIN.MIN_STEPS = 600
+    # AdamW, or Detectron2's SGD.
+    c.TRAIN.OPTIMIZER = "AdamW"
+    # Stored features are resized by a random factor in this range.
+    c.TRAIN.FEATURE_SCALES = [1.0, 1.0]
+    # Photos with real boxes are seen this many times as often as captioned ones.
+    c.TRAIN.BOXED_REPEATS = 3
+    return c

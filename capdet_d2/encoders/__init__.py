@@ -1,0 +1,1 @@
+"""Frozen pretrained models, and the store that keeps what they compute."""

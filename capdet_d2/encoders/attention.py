@@ -1,0 +1,38 @@
+"""An attention function for transformers that is quick on CPUs and can hand out queries and keys."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+NAME = "capdet"
+
+
+def attend(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    scaling: float | None = None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    """Unmasked attention on [B, heads, tokens, D]. Appends (query, key) to the list passed as `recorded`."""
+    query = query * (scaling or query.shape[-1] ** -0.5)
+    if (recorded := options.get("recorded")) is not None:
+        recorded.append((query, key))
+    if query.is_cpu and query.dtype == torch.bfloat16:
+        # One head's scores fit the cache, and these products reach oneDNN's bfloat16 kernels.
+        heads = zip(query.unbind(1), key.unbind(1), value.unbind(1), strict=True)
+        return torch.stack([(q @ k.mT).softmax(-1) @ v for q, k, v in heads], dim=2), None
+    return F.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2).contiguous(), None
+
+
+def use_for(model: Any) -> None:
+    """Switch a vision transformer to `attend`. Models that do not take attention functions stay as they are."""
+    from transformers import AttentionInterface
+
+    if model.is_backend_compatible() and hasattr(model.config, "patch_size") and not hasattr(model.config, "window_size"):
+        AttentionInterface.register(NAME, attend)
+        model.set_attn_implementation(NAME)

@@ -1,0 +1,155 @@
+"""The frozen encoder that turns a photo into a grid of features."""
+
+import inspect
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+from capdet_d2.encoders import attention
+from capdet_d2.encoders.hub import HubModel, choose_dtype
+from capdet_d2.errors import CapdetError
+
+IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
+CELL = 16  # The stride that Detectron2 sees. Pooling needs a power of two, whatever the encoder's patch size.
+
+
+class Parts(NamedTuple):
+    """The channel groups of a feature grid [..., channels]."""
+
+    patches: Tensor  # the last layer
+    middle: Tensor  # earlier layers, side by side
+    queries: Tensor  # [..., heads, D] of the attention heads that tell instances apart
+    keys: Tensor
+
+
+def grid_size(width: int, height: int, patches: int) -> tuple[int, int]:
+    """Rows and columns of about `patches` square cells, and at least two of each."""
+    rows = min(max(round(math.sqrt(patches * height / width)), 2), max(patches // 2, 2))
+    columns = min(max(round(math.sqrt(patches * width / height)), 2), max(patches // 2, 2))
+    return rows, columns
+
+
+def to_pixels(photo: Image.Image, height: int, width: int) -> Tensor:
+    """uint8 RGB [3, height, width]."""
+    resized = photo.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3.0)
+    return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
+
+
+class VisionEncoder:
+    """Any transformers or timm image model. Not an nn.Module, so that its weights stay out of checkpoints.
+
+    `middle_layers` and the layers in `instance_heads`, a list of (layer, head), count from 1.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        revision: str = "",
+        patches: int = 600,
+        middle_layers: Sequence[int] = (),
+        instance_heads: Sequence[Sequence[int]] = (),
+        precision: str = "auto",
+        device: str = "cpu",
+    ) -> None:
+        self.source = HubModel.find(name, revision)
+        self.patches = patches
+        self.middle_layers = list(middle_layers)
+        self.instance_heads = [tuple(head) for head in instance_heads]
+        self.device = torch.device(device)
+        self.dtype = choose_dtype(precision, self.device)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """All that the features depend on."""
+        return self.source, self.patches, self.middle_layers, self.instance_heads, self.dtype
+
+    @cached_property
+    def model(self) -> Any:
+        from transformers import AutoModel
+
+        model = self.source.load(AutoModel.from_pretrained, dtype=self.dtype)
+        model = getattr(model, "vision_model", model)
+        if "pixel_values" not in inspect.signature(model.forward).parameters:
+            raise CapdetError(f"{self.source.name!r} is not an image model.")
+        attention.use_for(model)
+        return model.to(self.device).eval().requires_grad_(False)
+
+    @cached_property
+    def patch_size(self) -> int:
+        size = getattr(self.model.config, "patch_size", CELL)
+        return size if isinstance(size, int) and size >= 8 else CELL
+
+    @cached_property
+    def _mean_and_std(self) -> Tensor:
+        from transformers.image_processing_base import ImageProcessingMixin
+
+        if timm_settings := getattr(self.model.config, "pretrained_cfg", None):
+            values = timm_settings["mean"], timm_settings["std"]
+        else:
+            settings = IMAGENET | self.source.load(ImageProcessingMixin.get_image_processor_dict)[0]
+            values = settings["image_mean"], settings["image_std"]
+        return 255 * torch.tensor(values, device=self.device)[:, :, None, None]
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """Channels of each of the `Parts`."""
+        blank = torch.zeros(1, 3, 4 * self.patch_size, 4 * self.patch_size)
+        return [part.shape[-1] for part in self._parts(blank)[0]]
+
+    def pixels(self, photo: Image.Image) -> Tensor:
+        rows, columns = grid_size(*photo.size, self.patches)
+        return to_pixels(photo, rows * self.patch_size, columns * self.patch_size)
+
+    def __call__(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """RGB in 0-255, [B, 3, H, W] -> grids [B, rows, columns, channels] and one summary [B, D] a photo."""
+        parts, summary = self._parts(pixels)
+        return torch.cat(parts, dim=-1), summary
+
+    def split(self, grid: Tensor) -> Parts:
+        patches, middle, queries, keys = grid.split(self.widths, dim=-1)
+        heads = len(self.instance_heads)
+        shape = (heads, self.widths[2] // max(heads, 1))
+        return Parts(patches, middle, queries.unflatten(-1, shape), keys.unflatten(-1, shape))
+
+    @torch.no_grad()
+    def _parts(self, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
+        mean, std = self._mean_and_std
+        size = (pixels.shape[2] // self.patch_size, pixels.shape[3] // self.patch_size)
+        recorded: list[tuple[Tensor, Tensor]] = []
+        options: dict[str, object] = {"recorded": recorded} if self.instance_heads else {}
+        if "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters:
+            options["interpolate_pos_encoding"] = True
+        with torch.autocast(self.device.type, enabled=False):
+            normalised = ((pixels.to(self.device) - mean) / std).to(self.dtype)
+            output = self.model(pixel_values=normalised, output_hidden_states=bool(self.middle_layers), **options)
+        patches = _as_grid(output.last_hidden_state, size)
+        try:
+            middle = [_as_grid(output.hidden_states[layer], size) for layer in self.middle_layers]
+            queries, keys = (
+                [_as_grid(recorded[layer - 1][role][:, head], size) for layer, head in self.instance_heads]
+                for role in range(2)
+            )
+        except IndexError:
+            raise CapdetError(
+                f"{self.source.name!r} lacks a layer or head named in CAPDET.ENCODER.MIDDLE_LAYERS or "
+                "CAPDET.ENCODER.INSTANCE_HEADS. Set both to [] for an encoder that has not been measured."
+            ) from None
+        middle = [F.layer_norm(layer, layer.shape[-1:]) for layer in middle]
+        groups = [torch.cat([patches[..., :0], *group], dim=-1) for group in (middle, queries, keys)]
+        has_class_token = output.last_hidden_state.ndim == 3 and output.last_hidden_state.shape[1] > size[0] * size[1]
+        return [patches, *groups], output.last_hidden_state[:, 0] if has_class_token else patches.mean((1, 2))
+
+
+def _as_grid(states: Tensor, size: tuple[int, int]) -> Tensor:
+    """Tokens [B, special + cells, D] or a convolutional map [B, D, h, w] -> [B, rows, columns, D]."""
+    if states.ndim == 4:
+        return F.interpolate(states, size, mode="bilinear").permute(0, 2, 3, 1)
+    return states[:, -size[0] * size[1] :].unflatten(1, size)

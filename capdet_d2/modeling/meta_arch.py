@@ -1,0 +1,41 @@
+"""Faster R-CNN on features that were encoded beforehand."""
+
+from typing import Any
+
+import torch
+from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
+from detectron2.structures import ImageList
+
+from capdet_d2.encoders.vision import CELL
+
+
+@META_ARCH_REGISTRY.register()
+class StoredFeatureRCNN(GeneralizedRCNN):
+    """Each input has "features" [D, rows, columns], whose boxes count 16 pixels a cell, or a usual "image".
+
+    It needs the CAM backbone, and computes in the encoder's precision.
+    """
+
+    def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
+        dtype = self.backbone.encoder.dtype
+        with torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=dtype == torch.bfloat16):
+            return super().forward(batched_inputs)
+
+    def preprocess_image(self, batched_inputs: list[dict[str, Any]]) -> ImageList:
+        grids, sizes = [], []
+        for photo in batched_inputs:
+            if "features" in photo:
+                grids.append(photo["features"].to(self.device))
+                sizes.append((grids[-1].shape[1] * CELL, grids[-1].shape[2] * CELL))
+            else:
+                # One at a time, because attention would see a batch's padding.
+                image = super().preprocess_image([photo])
+                grids.append(self.backbone.encode(image.tensor)[0])
+                sizes.append(image.image_sizes[0])
+        if len(grids) == 1:
+            return ImageList(grids[0][None], sizes)
+        rows, columns = (max(grid.shape[axis] for grid in grids) for axis in (1, 2))
+        batch = grids[0].new_zeros(len(grids), rows, columns, len(grids[0])).permute(0, 3, 1, 2)
+        for padded, grid in zip(batch, grids, strict=True):
+            padded[:, : grid.shape[1], : grid.shape[2]] = grid
+        return ImageList(batch, sizes)

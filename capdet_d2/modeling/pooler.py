@@ -1,0 +1,38 @@
+"""RoIAlign as one matrix product, which on a small grid is several times quicker on a CPU, backward most of all."""
+
+import torch
+from detectron2.structures import Boxes
+from torch import Tensor, nn
+
+SAMPLES = 2  # Points a bin and axis, as RoIAlign's sampling ratio.
+
+
+def _bin_weights(start: Tensor, end: Tensor, bins: int, cells: int) -> Tensor:
+    """[R, bins, cells]: how much each bin of [start, end] reads from each cell. Outside the grid it reads zeros."""
+    steps = (torch.arange(bins * SAMPLES, device=start.device) + 0.5) / (bins * SAMPLES)
+    points = start[:, None] + (end - start)[:, None] * steps
+    centres = torch.arange(cells, device=start.device) + 0.5
+    bilinear = (1 - (points[..., None] - centres).abs()).clamp(min=0)
+    return bilinear.reshape(-1, bins, SAMPLES, cells).mean(2)
+
+
+class MatrixPooler(nn.Module):
+    """Pools `size` x `size` bins from one level. Boxes are enlarged `context` times, to show what surrounds them."""
+
+    def __init__(self, size: int, stride: int, context: float = 1.0) -> None:
+        super().__init__()
+        self.size, self.stride, self.context = size, stride, context
+
+    def forward(self, levels: list[Tensor], boxes: list[Boxes]) -> Tensor:
+        """One level [B, D, H, W] and each photo's boxes in pixels -> [boxes, D, size, size]."""
+        pooled = []
+        for grid, photo_boxes in zip(levels[0].unbind(0), boxes, strict=True):
+            channels, height, width = grid.shape
+            corners = photo_boxes.tensor / self.stride
+            centre, half = (corners[:, 2:] + corners[:, :2]) / 2, (corners[:, 2:] - corners[:, :2]) * self.context / 2
+            start, end = centre - half, centre + half
+            across = _bin_weights(start[:, 0], end[:, 0], self.size, width).to(grid.dtype)
+            down = _bin_weights(start[:, 1], end[:, 1], self.size, height).to(grid.dtype)
+            weights = (down[:, :, None, :, None] * across[:, None, :, None, :]).reshape(-1, height * width)
+            pooled.append((weights @ grid.flatten(1).T).reshape(-1, self.size, self.size, channels))
+        return torch.cat(pooled).permute(0, 3, 1, 2)

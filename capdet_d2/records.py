@@ -1,0 +1,45 @@
+"""Named tensors in a safetensors file, with a checksum."""
+
+import zlib
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from capdet_d2.files import atomic_path
+
+Record = dict[str, Tensor]
+CHECKSUM = "checksum"
+
+
+class DamagedRecord(Exception):
+    pass
+
+
+def _checksum(record: Record) -> int:
+    total = 0
+    for name, tensor in sorted(record.items()):
+        total = zlib.crc32(f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode(), total)
+        if tensor.numel():
+            total = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, total)
+    return total
+
+
+def write_record(path: Path, record: Record) -> None:
+    record = {name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in record.items()}
+    with atomic_path(path) as partial:
+        partial.write_bytes(safetensors.torch.save(record | {CHECKSUM: torch.tensor(_checksum(record))}))
+
+
+def read_record(path: Path) -> Record:
+    """Raises FileNotFoundError or DamagedRecord."""
+    try:
+        record = safetensors.torch.load(path.read_bytes())
+        intact = record.pop(CHECKSUM).item() == _checksum(record)
+    except (safetensors.SafetensorError, KeyError):
+        intact = False
+    if not intact:
+        raise DamagedRecord(path)
+    return record

@@ -1,0 +1,121 @@
+"""The stage runner: keys, atomic writes, resuming, progress and sharding by rank.
+
+Any entry that is missing or damaged is computed again where it is needed, so machines need no shared disk.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from detectron2.utils import comm
+
+from capdet_d2.files import cache_dir, digest
+from capdet_d2.progress import prefetched, progress_bar
+from capdet_d2.records import DamagedRecord, Record, read_record, write_record
+
+Item = TypeVar("Item")
+
+
+def own_share(items: Sequence[Item]) -> Sequence[Item]:
+    return items[comm.get_rank() :: comm.get_world_size()]
+
+
+def gather_shares(share: list[Item]) -> list[Item]:
+    """Undo `own_share`: every rank's results, in the items' order."""
+    shares = comm.all_gather(share)
+    return [shares[index % len(shares)][index // len(shares)] for index in range(sum(map(len, shares)))]
+
+
+def _read(path: Path) -> Record | None:
+    with suppress(FileNotFoundError, DamagedRecord):
+        return read_record(path)
+    return None
+
+
+class Timings(dict[str, float]):
+    """Seconds spent computing each stage. A stage that came wholly from the cache has no entry."""
+
+    @contextmanager
+    def measure(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self[name] = self.get(name, 0.0) + time.perf_counter() - start
+
+
+class Stage:
+    """A step whose results are cached. `inputs` must cover all that they depend on, earlier stages' keys included."""
+
+    def __init__(self, name: str, version: int, *inputs: object, timings: Timings | None = None) -> None:
+        self.name = name
+        self.key = digest(name, version, inputs)
+        self.folder = cache_dir() / name.replace(" ", "-")
+        self.timings = Timings() if timings is None else timings
+
+    def once(self, compute: Callable[[], Record]) -> Record:
+        """One result for the whole collection. All ranks call `compute` together, and may share the work in it."""
+        path = self.folder / f"{self.key}.safetensors"
+        found = [record for record in comm.all_gather(_read(path)) if record is not None]
+        if found:
+            return found[0]
+        with self.timings.measure(self.name):
+            record = compute()
+        write_record(path, record)
+        return record
+
+
+class PhotoStage:
+    """One result a photo, kept in files and read back by index.
+
+    `load(index)` runs ahead in threads, and `compute` turns a batch of what it returned into records.
+    Only the first `capacity` photos are kept; the others are computed each time they are read.
+    """
+
+    def __init__(
+        self,
+        stage: Stage,
+        photo_keys: Sequence[str],
+        load: Callable[[int], Any],
+        compute: Callable[[list[Any]], list[Record]],
+        *,
+        batch_size: int = 1,
+        capacity: int | None = None,
+    ) -> None:
+        self.stage, self.photo_keys = stage, photo_keys
+        self.load, self.compute = load, compute
+        self.batch_size = batch_size
+        self.capacity = len(photo_keys) if capacity is None else min(capacity, len(photo_keys))
+
+    def __len__(self) -> int:
+        return len(self.photo_keys)
+
+    def path(self, index: int) -> Path:
+        key = digest(self.stage.key, self.photo_keys[index])
+        return self.stage.folder / key[:2] / f"{key}.safetensors"
+
+    def __getitem__(self, index: int) -> Record:
+        record = _read(self.path(index))
+        return self._compute([index], [self.load(index)])[0] if record is None else record
+
+    def _compute(self, indices: Sequence[int], loaded: list[Any]) -> list[Record]:
+        with self.stage.timings.measure(self.stage.name):
+            records = self.compute(loaded)
+            for index, record in zip(indices, records, strict=True):
+                if index < self.capacity:
+                    write_record(self.path(index), record)
+        return records
+
+    def fill(self) -> None:
+        """Compute this rank's share of what is missing, and wait for the other ranks."""
+        share = own_share(range(self.capacity))
+        missing = [index for index in share if not self.path(index).exists()]
+        loaded = prefetched(self.load, missing)
+        show = comm.is_main_process()
+        with progress_bar(self.stage.name, len(share), done=len(share) - len(missing), show=show) as bar:
+            for start in range(0, len(missing), self.batch_size):
+                indices = missing[start : start + self.batch_size]
+                self._compute(indices, list(islice(loaded, len(indices))))
+                bar.update(len(indices))
+        comm.synchronize()
