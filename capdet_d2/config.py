@@ -34,10 +34,6 @@ def _defaults() -> CfgNode:
     # The feature store's cap in GB. Past it, features are computed each time that they are needed.
     c.ENCODER.STORE_GB = 20.0
 
-    c.LANGUAGE = CfgNode()
-    # A SigLIP model, which suggests where a word is. Empty learns from the captions alone.
-    c.LANGUAGE.NAME = "google/siglip2-base-patch16-224"
-
     c.WORDS = CfgNode()
     # Match class names as plain text, as the paper does, with no plurals, synonyms or negation.
     c.WORDS.EXACT_MATCH = False
