@@ -1,6 +1,11 @@
 """Our settings, all under the `CAPDET` node."""
 
+from typing import Any
+
 from detectron2.config import CfgNode
+from detectron2.utils.registry import Registry
+
+from capdet_d2.errors import CapdetError
 
 
 def add_capdet_config(cfg: CfgNode) -> None:
@@ -13,12 +18,33 @@ def capdet_settings(cfg: CfgNode) -> CfgNode:
     return cfg.CAPDET if "CAPDET" in cfg else _defaults()
 
 
+def with_capdet_settings(cfg: CfgNode) -> CfgNode:
+    """An unfrozen copy of `cfg` that has the `CAPDET` node."""
+    copy = cfg.clone()
+    copy.defrost()
+    copy.CAPDET = capdet_settings(copy)
+    return copy
+
+
+def settings_key(node: CfgNode, *left_out: str) -> list[tuple[str, Any]]:
+    """A node's values, for a stage's key."""
+    return sorted((key, value) for key, value in node.items() if key not in left_out)
+
+
+def choose(registry: Registry, name: str) -> Any:
+    if name not in registry:
+        raise CapdetError(f"{name!r} is not registered. Choose one of: {', '.join(key for key, _ in registry)}.")
+    return registry.get(name)
+
+
 def _defaults() -> CfgNode:
     c = CfgNode()
     # auto, float32 or bfloat16. auto is bfloat16 where the processor has it.
     c.PRECISION = "auto"
     # Datasets to register, each a mapping with a name, `images`, and `captions` and `classes` or `boxes`.
     c.DATASETS = []
+    # The names of the model's classes. Training sets them.
+    c.CLASSES = []
 
     c.ENCODER = CfgNode()
     # A transformers or timm image model, by its name on the hub or its folder.
@@ -48,6 +74,7 @@ def _defaults() -> CfgNode:
     c.MAPS.NAME = "PrototypeMaps"
     # Maps are learned from at most this many photos, held in memory and chosen to cover rare classes.
     c.MAPS.MAX_PHOTOS = 2000
+    c.MAPS.STEPS = 400
     # Pseudo boxes use the mean of the maps at these multiples of the encoder's resolution.
     c.MAPS.SCALES = [1.0]
     # A run's maps.safetensors, for the CAM backbone. Training sets it.
@@ -114,6 +141,10 @@ def _defaults() -> CfgNode:
     c.HEAD.NMS_BY_OBJECTNESS = False
     # Above 0, pool boxes enlarged this many times with a matrix product. It needs a single feature level.
     c.HEAD.POOLER_CONTEXT = 0.0
+    # With the CAM backbone, scores are multiplied by these powers of the class's map inside the box,
+    # and of the class's presence in the photo.
+    c.HEAD.MAP_POWER = 0.5
+    c.HEAD.PRESENCE_POWER = 0.25
 
     c.TRAIN = CfgNode()
     # With SOLVER.MAX_ITER 0, training makes this many passes over the photos and scenes, within these bounds.

@@ -6,19 +6,26 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from detectron2.utils import comm
 from tqdm import tqdm
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def progress_bar(name: str, total: int, *, done: int = 0, show: bool = True) -> tqdm:
+def say(text: str) -> None:
+    """Tell the user, once however many processes there are."""
+    if comm.is_main_process():
+        tqdm.write(text, file=sys.stderr)
+
+
+def progress_bar(name: str, total: int, *, done: int = 0) -> tqdm:
     """A bar with the time left. Quick work shows none, and a log file gets a line every half minute."""
     return tqdm(
         desc=name,
         total=total,
         initial=done,
-        disable=not show,
+        disable=not comm.is_main_process(),
         delay=1,
         mininterval=0.2 if sys.stderr.isatty() else 30,
         maxinterval=60,

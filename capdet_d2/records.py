@@ -1,13 +1,16 @@
 """Named tensors in a safetensors file, with a checksum."""
 
+import json
 import zlib
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from capdet_d2.errors import CapdetError
 from capdet_d2.files import atomic_path
 
 Record = dict[str, Tensor]
@@ -16,6 +19,15 @@ CHECKSUM = "checksum"
 
 class DamagedRecord(Exception):
     pass
+
+
+def to_tensor(value: object) -> Tensor:
+    """Plain data as a tensor, so that a record can hold it."""
+    return torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8)
+
+
+def from_tensor(tensor: Tensor) -> Any:
+    return json.loads(tensor.numpy().tobytes())
 
 
 def _checksum(record: Record) -> int:
@@ -28,7 +40,9 @@ def _checksum(record: Record) -> int:
 
 
 def write_record(path: Path, record: Record) -> None:
-    record = {name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in record.items()}
+    record = {
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in record.items()
+    }
     with atomic_path(path) as partial:
         partial.write_bytes(safetensors.torch.save(record | {CHECKSUM: torch.tensor(_checksum(record))}))
 
@@ -43,3 +57,13 @@ def read_record(path: Path) -> Record:
     if not intact:
         raise DamagedRecord(path)
     return record
+
+
+def read_stored(path: Path) -> Record:
+    """A record that cannot be computed again, such as a run's model."""
+    try:
+        return read_record(path)
+    except FileNotFoundError:
+        raise CapdetError(f"{path} is missing. Restore it from a copy, or train again.") from None
+    except DamagedRecord:
+        raise CapdetError(f"{path} is damaged. Restore it from a copy, or train again with --overwrite.") from None

@@ -6,7 +6,7 @@ Any entry that is missing or damaged is computed again where it is needed, so ma
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,8 +41,10 @@ class Timings(dict[str, float]):
     @contextmanager
     def measure(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
+        before = sum(self.values())
         yield
-        self[name] = self.get(name, 0.0) + time.perf_counter() - start
+        in_other_stages = sum(self.values()) - before
+        self[name] = self.get(name, 0.0) + max(time.perf_counter() - start - in_other_stages, 0)
 
 
 class Stage:
@@ -54,16 +56,20 @@ class Stage:
         self.folder = cache_dir() / name.replace(" ", "-")
         self.timings = Timings() if timings is None else timings
 
-    def once(self, compute: Callable[[], Record]) -> Record:
-        """One result for the whole collection. All ranks call `compute` together, and may share the work in it."""
-        path = self.folder / f"{self.key}.safetensors"
-        found = [record for record in comm.all_gather(_read(path)) if record is not None]
-        if found:
-            return found[0]
-        with self.timings.measure(self.name):
-            record = compute()
-        write_record(path, record)
-        return record
+    @property
+    def path(self) -> Path:
+        return self.folder / f"{self.key}.safetensors"
+
+    def once(self, compute: Callable[[], Record], *, shared: bool = False) -> Record:
+        """One result for the whole collection. Rank 0 computes it or, if the work is `shared`, all ranks together."""
+        own = _read(self.path)
+        found = [record for record in comm.all_gather(own) if record is not None]
+        if not found:
+            with self.timings.measure(self.name):
+                found = comm.all_gather(compute() if shared or comm.is_main_process() else None)
+        if own is None:
+            write_record(self.path, found[0])
+        return found[0]
 
 
 class PhotoStage:
@@ -107,15 +113,22 @@ class PhotoStage:
                     write_record(self.path(index), record)
         return records
 
-    def fill(self) -> None:
-        """Compute this rank's share of what is missing, and wait for the other ranks."""
+    def fill(self) -> list[int]:
+        """Compute this rank's share of what is missing. Returns all ranks' photos for which `load` gave None."""
         share = own_share(range(self.capacity))
         missing = [index for index in share if not self.path(index).exists()]
-        loaded = prefetched(self.load, missing)
-        show = comm.is_main_process()
-        with progress_bar(self.stage.name, len(share), done=len(share) - len(missing), show=show) as bar:
-            for start in range(0, len(missing), self.batch_size):
-                indices = missing[start : start + self.batch_size]
-                self._compute(indices, list(islice(loaded, len(indices))))
-                bar.update(len(indices))
-        comm.synchronize()
+        loaded = zip(missing, prefetched(self.load, missing), strict=True)
+        failed = []
+        with progress_bar(self.stage.name, len(share), done=len(share) - len(missing)) as bar:
+            while batch := dict(islice(loaded, self.batch_size)):
+                usable = {index: value for index, value in batch.items() if value is not None}
+                failed += [index for index in batch if index not in usable]
+                if usable:
+                    self._compute(list(usable), list(usable.values()))
+                bar.update(len(batch))
+        return sorted(chain.from_iterable(comm.all_gather(failed)))
+
+    def collect(self, keep: Callable[[Record], Item]) -> list[Item]:
+        """`keep` of every photo's result. Each rank reads only its own share."""
+        self.fill()
+        return gather_shares([keep(self[index]) for index in own_share(range(len(self)))])

@@ -1,0 +1,1 @@
+"""Candidate boxes, and how the maps rank them."""

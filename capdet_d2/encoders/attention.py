@@ -33,6 +33,10 @@ def use_for(model: Any) -> None:
     """Switch a vision transformer to `attend`. Models that do not take attention functions stay as they are."""
     from transformers import AttentionInterface
 
-    if model.is_backend_compatible() and hasattr(model.config, "patch_size") and not hasattr(model.config, "window_size"):
+    if (
+        model.is_backend_compatible()
+        and hasattr(model.config, "patch_size")
+        and not hasattr(model.config, "window_size")
+    ):
         AttentionInterface.register(NAME, attend)
         model.set_attn_implementation(NAME)

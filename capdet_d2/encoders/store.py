@@ -1,28 +1,41 @@
 """The feature store: each photo is encoded once, and kept by its content at one byte a value."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import compress
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
 
-from capdet_d2.readers import load_photo
+from capdet_d2.encoders.vision import VisionEncoder
+from capdet_d2.progress import prefetched
+from capdet_d2.readers import UnreadablePhoto, load_photo, photo_size
 from capdet_d2.records import Record
-from capdet_d2.stages import PhotoStage, Stage, Timings
+from capdet_d2.stages import PhotoStage, Stage, Timings, gather_shares, own_share
 
 DECODE_AT_LEAST = 640  # Larger JPEGs are decoded at a fraction of their size.
+Source = Path | Callable[[], Image.Image]  # A photo's file, or a function that draws it.
 
 
-class Encoder(Protocol):
-    device: torch.device
+def decode(source: Source) -> tuple[Image.Image, tuple[int, int]]:
+    """The upright photo, perhaps smaller than it is, and its true width and height."""
+    if isinstance(source, Path):
+        return load_photo(source, at_least=DECODE_AT_LEAST), photo_size(source)
+    photo = source()
+    return photo, photo.size
 
-    @property
-    def identity(self) -> tuple[object, ...]: ...
-    def pixels(self, photo: Image.Image) -> Tensor: ...
-    def __call__(self, pixels: Tensor) -> tuple[Tensor, Tensor]: ...
+
+def encoder_input(encoder: VisionEncoder, source: Source) -> tuple[Tensor, tuple[int, int]]:
+    photo, size = decode(source)
+    return encoder.pixels(photo, size), size
+
+
+def photos_that_fit(encoder: VisionEncoder, gigabytes: float) -> int:
+    return int(gigabytes * 1e9 / (encoder.patches * sum(encoder.widths)))
 
 
 def pack(grid: Tensor) -> Record:
@@ -37,7 +50,7 @@ def unpack(record: Record) -> Tensor:
     return record["levels"].float().mul_(record["step"]).add_(record["low"])
 
 
-def encode_batch(encoder: Encoder, batch: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+def encode_batch(encoder: VisionEncoder, batch: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
     """Each photo's grid and summary. Photos of one shape go together, because padding would change the features."""
     by_shape = defaultdict(list)
     for index, pixels in enumerate(batch):
@@ -55,30 +68,35 @@ def batch_size(device: torch.device) -> int:
 
 
 class FeatureStore:
-    """Features of `paths`, whose contents hash to `digests`. Photos past `capacity` are encoded on the fly."""
+    """Features of `sources`, whose contents hash to `digests`. Photos past `capacity` are encoded on the fly."""
 
     def __init__(
         self,
         name: str,
-        encoder: Encoder,
-        paths: Sequence[Path],
+        encoder: VisionEncoder,
+        sources: Sequence[Source],
         digests: Sequence[str],
         *,
         capacity: int | None = None,
         timings: Timings | None = None,
     ) -> None:
-        self.encoder, self.paths = encoder, paths
+        self.encoder, self.sources = encoder, sources
         stage = Stage(name, 1, encoder.identity, timings=timings)
         self.key = stage.key
-        self.entries = PhotoStage(
-            stage, digests, self._load, self._encode, batch_size=batch_size(encoder.device), capacity=capacity
-        )
+        options: dict[str, Any] = {"batch_size": batch_size(encoder.device), "capacity": capacity}
+        self.entries = PhotoStage(stage, digests, self._load, self._encode, **options)
+        self._forgiving = PhotoStage(stage, digests, self._load_if_readable, self._encode, **options)
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self.sources)
 
     def _load(self, index: int) -> Tensor:
-        return self.encoder.pixels(load_photo(self.paths[index], at_least=DECODE_AT_LEAST))
+        return encoder_input(self.encoder, self.sources[index])[0]
+
+    def _load_if_readable(self, index: int) -> Tensor | None:
+        with suppress(UnreadablePhoto):
+            return self._load(index)
+        return None
 
     def _encode(self, batch: list[Tensor]) -> list[Record]:
         return [
@@ -86,8 +104,11 @@ class FeatureStore:
             for grid, summary in encode_batch(self.encoder, batch)
         ]
 
-    def fill(self) -> None:
-        self.entries.fill()
+    def fill(self) -> list[int]:
+        """Encode what is missing. Returns the photos that cannot be decoded."""
+        beyond = range(self.entries.capacity, len(self))
+        failed = gather_shares([pixels is None for pixels in prefetched(self._load_if_readable, own_share(beyond))])
+        return self._forgiving.fill() + list(compress(beyond, failed))
 
     def grid(self, index: int) -> Tensor:
         """float32 [rows, columns, D] on the encoder's device."""

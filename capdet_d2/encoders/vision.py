@@ -2,12 +2,14 @@
 
 import inspect
 import math
+import threading
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from detectron2.config import CfgNode
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
@@ -18,6 +20,7 @@ from capdet_d2.errors import CapdetError
 
 IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 CELL = 16  # The stride that Detectron2 sees. Pooling needs a power of two, whatever the encoder's patch size.
+_LOADING = threading.Lock()  # Photos are prepared in threads, and transformers cannot be imported from two at once.
 
 
 class Parts(NamedTuple):
@@ -104,9 +107,12 @@ class VisionEncoder:
         blank = torch.zeros(1, 3, 4 * self.patch_size, 4 * self.patch_size)
         return [part.shape[-1] for part in self._parts(blank)[0]]
 
-    def pixels(self, photo: Image.Image) -> Tensor:
-        rows, columns = grid_size(*photo.size, self.patches)
-        return to_pixels(photo, rows * self.patch_size, columns * self.patch_size)
+    def pixels(self, photo: Image.Image, size: tuple[int, int] | None = None) -> Tensor:
+        """uint8 RGB [3, H, W] for `__call__`. `size` is the photo's own, if it was decoded smaller."""
+        with _LOADING:
+            patch_size = self.patch_size
+        rows, columns = grid_size(*(size or photo.size), self.patches)
+        return to_pixels(photo, rows * patch_size, columns * patch_size)
 
     def __call__(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """RGB in 0-255, [B, 3, H, W] -> grids [B, rows, columns, channels] and one summary [B, D] a photo."""
@@ -146,6 +152,24 @@ class VisionEncoder:
         groups = [torch.cat([patches[..., :0], *group], dim=-1) for group in (middle, queries, keys)]
         has_class_token = output.last_hidden_state.ndim == 3 and output.last_hidden_state.shape[1] > size[0] * size[1]
         return [patches, *groups], output.last_hidden_state[:, 0] if has_class_token else patches.mean((1, 2))
+
+
+def build_encoder(cfg: CfgNode, scale: float = 1.0) -> VisionEncoder:
+    """The config's encoder, at `scale` times its resolution. Equal settings share one copy of the weights."""
+    settings = cfg.CAPDET.ENCODER
+    return _shared_encoder(
+        HubModel.find(settings.NAME, settings.REVISION),
+        patches=round(settings.PATCHES * scale**2),
+        middle_layers=tuple(settings.MIDDLE_LAYERS),
+        instance_heads=tuple(map(tuple, settings.INSTANCE_HEADS)),
+        precision=cfg.CAPDET.PRECISION,
+        device=cfg.MODEL.DEVICE,
+    )
+
+
+@lru_cache(maxsize=4)
+def _shared_encoder(source: HubModel, **options: Any) -> VisionEncoder:
+    return VisionEncoder(source.name, revision=source.revision, **options)
 
 
 def _as_grid(states: Tensor, size: tuple[int, int]) -> Tensor:

@@ -9,18 +9,26 @@ TEMPERATURE = 0.1
 def likeness(patches: Tensor) -> Tensor:
     """Logits [..., N, N] from patches [..., N, D]: high for the same kind of thing."""
     unit = F.normalize(patches, dim=-1)
-    return (unit / TEMPERATURE) @ unit.mT
+    return (unit / TEMPERATURE) @ unit.transpose(-1, -2)
 
 
-def smooth(maps: Tensor, patches: Tensor) -> Tensor:
-    """Maps [..., N, C], each value replaced by the mean over similar patches [..., N, D]."""
-    return (likeness(patches).softmax(-1) @ maps.to(patches.dtype)).float()
+def alike(patches: Tensor) -> Tensor:
+    """Weights [..., N, N] whose rows sum to 1, from patches [..., N, D]."""
+    return likeness(patches).softmax(-1)
 
 
-def binding(queries: Tensor, keys: Tensor) -> Tensor:
+def smooth(maps: Tensor, weights: Tensor) -> Tensor:
+    """Maps [..., N, C], each value replaced by its mean under `weights` [..., N, N]."""
+    return (weights @ maps.to(weights.dtype)).float()
+
+
+def binding(queries: Tensor, keys: Tensor, padding: Tensor | None = None) -> Tensor:
     """Symmetric log-affinities [..., N, N] from attention heads [..., N, heads, D]: high within one object.
 
     Patch features are alike on two dogs side by side, while a few attention heads stay on their own dog.
+    `padding` [..., 1, N] is added to the logits.
     """
-    attention = (queries.transpose(-3, -2) @ keys.movedim(-3, -1)).log_softmax(-1).mean(-3)
-    return (attention + attention.mT) / 2
+    heads = [query @ key.transpose(-1, -2) for query, key in zip(queries.unbind(-2), keys.unbind(-2), strict=True)]
+    first, *others = [(logits if padding is None else logits.add_(padding)).log_softmax(-1) for logits in heads]
+    attention = sum(others, first)
+    return (attention + attention.transpose(-1, -2)) / (2 * len(heads))

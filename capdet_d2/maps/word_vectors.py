@@ -1,4 +1,4 @@
-"""Word vectors from a text file in the GloVe or word2vec format."""
+"""Word vectors from a text model, or from a text file in the GloVe or word2vec format."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,11 +7,53 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from capdet_d2.encoders.hub import HubModel
 from capdet_d2.errors import CapdetError
+from capdet_d2.files import file_digest
 
 _FORMAT = "Give an unpacked UTF-8 text file with a word and its numbers on each line, as GloVe's are."
 _WORD2VEC_HEADER = re.compile(r"\d+ \d+")
 _DECIMAL = re.compile(r"-?\d+\.\d+(e[-+]?\d+)?")
+
+
+def word_vectors(source: str, words: Sequence[str], dimensions: int) -> Tensor:
+    """[len(words), E] from a file, or from a text model reduced to `dimensions`. Unknown words start at random."""
+    if not _is_file(source):
+        return _reduced(_embed(HubModel.find(source), words), dimensions)
+    table, found = read_word_vectors(Path(source), words)
+    scale = table[found].std() if found.sum() > 1 else 1
+    return torch.where(found[:, None], table, scale * torch.randn_like(table))
+
+
+def source_identity(source: str) -> object:
+    """All that `word_vectors` takes from `source`, for a stage's key."""
+    return file_digest(Path(source)) if _is_file(source) else HubModel.find(source)
+
+
+def _is_file(source: str) -> bool:
+    if Path(source).suffix in (".txt", ".vec") and not Path(source).exists():
+        raise CapdetError(f"The word vectors {source} do not exist. Check the path.")
+    return Path(source).is_file()
+
+
+@torch.no_grad()
+def _embed(source: HubModel, words: Sequence[str]) -> Tensor:
+    from transformers import AutoModel, AutoTokenizer
+
+    tokenizer, model = source.load(AutoTokenizer.from_pretrained), source.load(AutoModel.from_pretrained)
+    vectors = []
+    for start in range(0, len(words), 256):
+        batch = tokenizer(words[start : start + 256], padding=True, truncation=True, max_length=16, return_tensors="pt")
+        mask = batch["attention_mask"][..., None]
+        vectors.append((model(**batch).last_hidden_state * mask).sum(1) / mask.sum(1))
+    return torch.cat(vectors).float()
+
+
+def _reduced(vectors: Tensor, dimensions: int) -> Tensor:
+    """The main components, at about GloVe's scale."""
+    centred = vectors - vectors.mean(0)
+    components = centred @ torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -dimensions:]
+    return 0.7 * components / components.std().clamp(min=1e-6)
 
 
 def read_word_vectors(path: Path, words: Sequence[str]) -> tuple[Tensor, Tensor]:

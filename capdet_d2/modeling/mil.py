@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-PRESENT, ABSENT, DOUBTFUL = 1, 0, -1  # The values of a photo's labels.
+from capdet_d2.labels import DOUBTFUL, PRESENT
 
 
 def mil_loss(logits: Tensor, labels: Tensor) -> Tensor:

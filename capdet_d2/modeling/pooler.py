@@ -16,6 +16,16 @@ def _bin_weights(start: Tensor, end: Tensor, bins: int, cells: int) -> Tensor:
     return bilinear.reshape(-1, bins, SAMPLES, cells).mean(2)
 
 
+def box_averages(maps: Tensor, boxes: Tensor) -> Tensor:
+    """[R, C]: the mean of maps [C, H, W] in boxes [R, 4], given in cells. It can be traced, for export."""
+    down, across = (
+        (torch.minimum(boxes[:, axis + 2, None], cells + 1) - torch.maximum(boxes[:, axis, None], cells)).clamp(min=0)
+        for axis, cells in ((1, torch.arange(maps.shape[1]).to(boxes)), (0, torch.arange(maps.shape[2]).to(boxes)))
+    )
+    weights = (down[:, :, None] * across[:, None]).flatten(1)
+    return (weights @ maps.flatten(1).T).float() / weights.sum(1, keepdim=True).clamp(min=1e-6)
+
+
 class MatrixPooler(nn.Module):
     """Pools `size` x `size` bins from one level. Boxes are enlarged `context` times, to show what surrounds them."""
 

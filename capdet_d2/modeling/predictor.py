@@ -62,7 +62,8 @@ class FactorizedOutputLayers(FastRCNNOutputLayers):
         bags = zip(logits[:, :-1].split([len(p) for p in proposals]), proposals, strict=True)
         losses = {
             "loss_objectness": objectness / max(len(classes), 1),
-            "loss_box_reg": self.box_reg_loss(boxes, targets, deltas, classes) * self.loss_weight.get("loss_box_reg", 1),
+            "loss_box_reg": self.box_reg_loss(boxes, targets, deltas, classes)
+            * self.loss_weight.get("loss_box_reg", 1),
             "loss_mil": self.mil_weight * torch.stack([self._photo_loss(*bag) for bag in bags]).mean(),
         }
         if self.class_weight:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
 from detectron2.modeling.roi_heads import Res5ROIHeads
@@ -11,8 +11,8 @@ from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from capdet_d2.config import capdet_settings
-from capdet_d2.modeling.evidence import class_evidence
-from capdet_d2.modeling.pooler import MatrixPooler
+from capdet_d2.encoders.vision import CELL
+from capdet_d2.modeling.pooler import MatrixPooler, box_averages
 from capdet_d2.modeling.predictor import FactorizedOutputLayers
 
 Shapes = dict[str, ShapeSpec]
@@ -27,11 +27,18 @@ def _factorized(cfg: CfgNode, stock: nn.Module) -> FactorizedOutputLayers:
 class FactorizedROIHeads(StandardROIHeads):
     """For FPN and single-level configs. If the backbone also outputs "maps", they weigh the test-time scores."""
 
+    @configurable
+    def __init__(self, *, map_power: float = 0.0, presence_power: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.map_power, self.presence_power = map_power, presence_power
+
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: Shapes) -> dict[str, Any]:
+        head = capdet_settings(cfg).HEAD
         arguments = super().from_config(cfg, input_shape)
+        arguments |= {"map_power": head.MAP_POWER, "presence_power": head.PRESENCE_POWER}
         arguments["box_predictor"] = _factorized(cfg, arguments["box_predictor"])
-        if context := capdet_settings(cfg).HEAD.POOLER_CONTEXT:
+        if context := head.POOLER_CONTEXT:
             (level,) = arguments["box_in_features"]
             size = cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION
             arguments["box_pooler"] = MatrixPooler(size, input_shape[level].stride, context)
@@ -39,8 +46,9 @@ class FactorizedROIHeads(StandardROIHeads):
 
     def _forward_box(self, features: dict[str, Tensor], proposals: list[Instances]) -> Any:
         if not self.training and "maps" in features:
-            for maps, photo in zip(features["maps"], proposals, strict=True):
-                photo.class_evidence = class_evidence(maps, photo.proposal_boxes.tensor)
+            for maps, presence, photo in zip(features["maps"], features["presence"], proposals, strict=True):
+                inside = box_averages(maps, photo.proposal_boxes.tensor / CELL).clamp(0, 1)
+                photo.class_evidence = inside**self.map_power * presence.flatten() ** self.presence_power
         return super()._forward_box(features, proposals)
 
 

@@ -1,0 +1,168 @@
+"""From one photo's maps to its boxes: candidates, a criterion, NMS and the top k (Ye et al., section 3.2)."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import batched_nms
+from detectron2.utils.registry import Registry
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+from torchvision.ops import roi_align
+
+from capdet_d2.boxes import criteria, opencv_proposals
+from capdet_d2.boxes.instances import GUIDE_PIXELS, INSIDE_ABOVE, MASK_SIZE, find_instances
+from capdet_d2.boxes.proposal_file import read_proposals
+from capdet_d2.config import choose
+from capdet_d2.encoders.vision import Parts
+from capdet_d2.errors import CapdetError
+from capdet_d2.maps import affinity
+from capdet_d2.maps.triplet import resize_and_smooth
+
+# Functions (view, cfg.CAPDET.BOXES) -> Candidates.
+PROPOSAL_REGISTRY = Registry("PROPOSALS")
+# Functions (maps [K, H, W], boxes [N, 4] in cells, candidates, cfg.CAPDET.BOXES) -> scores [N, K].
+CRITERION_REGISTRY = Registry("BOX_CRITERION")
+
+SMOOTHED_SIZE = (448, 448)
+
+
+@dataclass(frozen=True)
+class View:
+    """One photo. `photo` may be smaller than its `size`, and `maps` [K, H, W] finer than `parts` [rows, columns]."""
+
+    file_name: str
+    photo: Image.Image
+    size: tuple[int, int]
+    parts: Parts
+    maps: Tensor
+
+
+class Candidates(NamedTuple):
+    """`boxes` [N, 4] are xyxy shares of the photo. A source that knows which map a box came from gives `columns`."""
+
+    boxes: Tensor
+    scores: Tensor
+    columns: Tensor | None = None
+    masks: Tensor | None = None
+
+
+class Selected(NamedTuple):
+    """Best first: xyxy shares of the photo [N, 4], their maps' indices, and uint8 masks over the boxes."""
+
+    boxes: Tensor
+    scores: Tensor
+    columns: Tensor
+    masks: Tensor
+
+    @classmethod
+    def empty(cls) -> "Selected":
+        masks = torch.zeros(0, MASK_SIZE, MASK_SIZE, dtype=torch.uint8)
+        return cls(torch.zeros(0, 4), torch.zeros(0), torch.zeros(0, dtype=torch.long), masks)
+
+
+def select_boxes(view: View, settings: CfgNode, candidates: Candidates | None = None) -> Selected:
+    if not len(view.maps):
+        return Selected.empty()
+    candidates = candidates or choose(PROPOSAL_REGISTRY, settings.PROPOSALS)(view, settings)
+    if not len(candidates.boxes):
+        return Selected.empty()
+    maps = resize_and_smooth(view.maps, SMOOTHED_SIZE, settings.SMOOTHING) if settings.SMOOTHING else view.maps
+    boxes = candidates.boxes.to(maps.device)
+    cells = boxes * boxes.new_tensor([maps.shape[2], maps.shape[1]] * 2)
+    by_map = choose(CRITERION_REGISTRY, settings.CRITERION)(maps, cells, candidates, settings)
+    columns = by_map.argmax(1) if candidates.columns is None else candidates.columns.to(maps.device)
+    scores = by_map.gather(1, columns[:, None])[:, 0]
+    # Candidates that belong to no class are suppressed across classes, as in the paper.
+    groups = torch.zeros_like(columns) if candidates.columns is None else columns
+    keep = batched_nms(boxes, scores, groups, settings.NMS_THRESH)[: settings.TOP_K]
+    masks = _map_masks(maps, cells[keep], columns[keep]) if candidates.masks is None else candidates.masks[keep.cpu()]
+    return Selected(boxes[keep].cpu(), scores[keep].cpu(), columns[keep].cpu(), masks.cpu())
+
+
+def _map_masks(maps: Tensor, cells: Tensor, columns: Tensor) -> Tensor:
+    crops = roi_align(maps[:, None], torch.cat([columns[:, None], cells], dim=1), MASK_SIZE, 1.0, 1, aligned=True)[:, 0]
+    crops = crops - crops.amin((1, 2), keepdim=True).clamp(max=0)
+    return 255 * (crops >= INSIDE_ABOVE * crops.amax((1, 2), keepdim=True)).to(torch.uint8)
+
+
+@PROPOSAL_REGISTRY.register()
+def instances(view: View, settings: CfgNode) -> Candidates:
+    """Each map's regions, cut where the encoder's attention sees separate objects."""
+    rows, columns = view.parts.patches.shape[:2]
+    queries, keys = view.parts.queries.flatten(0, 1), view.parts.keys.flatten(0, 1)
+    binding = affinity.binding(queries, keys).float().exp().cpu().numpy() if queries.numel() else None
+    guide = np.array(view.photo.resize((columns * GUIDE_PIXELS, rows * GUIDE_PIXELS), Image.Resampling.BILINEAR))
+    maps = F.adaptive_avg_pool2d(view.maps, (rows, columns)).cpu().numpy()
+    found = [(column, one) for column, level in enumerate(maps) for one in find_instances(level, binding, guide)]
+    return Candidates(
+        torch.tensor([one.box for _, one in found]).view(-1, 4),
+        torch.tensor([one.score for _, one in found]),
+        torch.tensor([column for column, _ in found], dtype=torch.long),
+        torch.from_numpy(np.array([one.mask for _, one in found], np.uint8)),
+    )
+
+
+@PROPOSAL_REGISTRY.register()
+def edge_boxes(view: View, settings: CfgNode) -> Candidates:
+    boxes = opencv_proposals.edge_boxes(
+        np.asarray(view.photo),
+        settings.PROPOSAL_COUNT,
+        edge_model=Path(settings.EDGE_MODEL) if settings.EDGE_MODEL else None,
+        maps=view.maps.cpu().numpy(),
+        map_weight=settings.MAP_EDGE_WEIGHT,
+    )
+    return _in_order(boxes, view.photo.size)
+
+
+@PROPOSAL_REGISTRY.register()
+def selective_search(view: View, settings: CfgNode) -> Candidates:
+    boxes = opencv_proposals.selective_search(np.asarray(view.photo), settings.PROPOSAL_COUNT)
+    return _in_order(boxes, view.photo.size)
+
+
+@PROPOSAL_REGISTRY.register()
+def proposal_file(view: View, settings: CfgNode) -> Candidates:
+    path = Path(settings.PROPOSAL_FILE)
+    proposals = _proposals_in(path, path.stat().st_mtime_ns)
+    if view.file_name not in proposals:
+        raise CapdetError(f"{path} has no proposals for {view.file_name}. Name each photo as it is within --images.")
+    return _in_order(proposals[view.file_name][: settings.PROPOSAL_COUNT], view.size)
+
+
+@lru_cache(maxsize=1)
+def _proposals_in(path: Path, modified: int) -> dict[str, Tensor]:
+    return read_proposals(path)
+
+
+def _in_order(boxes: Tensor, size: tuple[int, int]) -> Candidates:
+    return Candidates((boxes / torch.tensor(size * 2)).clamp(0, 1), 1 - torch.arange(len(boxes)) / max(len(boxes), 1))
+
+
+@CRITERION_REGISTRY.register()
+def proposal_order(maps: Tensor, boxes: Tensor, candidates: Candidates, settings: CfgNode) -> Tensor:
+    """The source's own scores. A box without a class takes that of the strongest map inside it."""
+    scores = candidates.scores.to(maps.device)[:, None]
+    if candidates.columns is not None:
+        return scores.expand(-1, len(maps))
+    return scores * F.one_hot(criteria.box_means(maps, boxes).argmax(1), len(maps))
+
+
+@CRITERION_REGISTRY.register()
+def edge_gradient(maps: Tensor, boxes: Tensor, candidates: Candidates, settings: CfgNode) -> Tensor:
+    return criteria.edge_gradient(maps, boxes, margin=settings.MARGIN, beta=settings.BETA)
+
+
+@CRITERION_REGISTRY.register()
+def mean_activation(maps: Tensor, boxes: Tensor, candidates: Candidates, settings: CfgNode) -> Tensor:
+    return criteria.mean_activation(maps, boxes)
+
+
+@CRITERION_REGISTRY.register()
+def inside_minus_outside(maps: Tensor, boxes: Tensor, candidates: Candidates, settings: CfgNode) -> Tensor:
+    return criteria.inside_minus_outside(maps, boxes, margin=settings.MARGIN)

@@ -1,0 +1,1 @@
+"""Datasets in Detectron2's catalog."""

@@ -1,0 +1,112 @@
+"""Registers users' captioned and boxed photos.
+
+A captioned dataset's dicts have "captions" and "tagged", and its metadata may have `classes` (name -> synonyms).
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.structures import BoxMode
+
+from capdet_d2.data.coco_format import as_coco
+from capdet_d2.errors import CapdetError
+from capdet_d2.files import cache_dir, digest, write_json
+from capdet_d2.readers import Photo, ReadOptions, read_boxes, read_classes, read_collection
+
+Classes = str | Path | Sequence[str] | Mapping[str, Sequence[str]]
+_OPTIONS = [field.name for field in fields(ReadOptions)]
+
+
+def class_synonyms(classes: Classes) -> dict[str, tuple[str, ...]]:
+    """Name -> synonyms, from a classes file, a list of names or such a mapping."""
+    if isinstance(classes, str | Path):
+        return {entry.name: entry.synonyms for entry in read_classes(classes)}
+    return {name: tuple(classes[name]) if isinstance(classes, Mapping) else () for name in classes}
+
+
+def register_caption_dataset(
+    name: str, images: str | Path, captions: str | Path | None = None, classes: Classes | None = None, **options: Any
+) -> None:
+    """Register a folder of photos with their captions or tags. `options` are the fields of `ReadOptions`.
+
+    Without `classes`, training takes them from the captions.
+    """
+    synonyms = None if classes is None else class_synonyms(classes)
+    collection = read_collection(Path(images), Path(captions) if captions else None, ReadOptions(**options))
+    dicts = [
+        _photo_dict(photo, number) | {"captions": photo.captions, "tagged": photo.tagged}
+        for number, photo in enumerate(collection.photos, 1)
+    ]
+    metadata: dict[str, Any] = {"classes": synonyms, "thing_classes": list(synonyms)} if synonyms else {}
+    _register(name, dicts, skipped=collection.skipped, summary=collection.summary(), **metadata)
+
+
+def register_box_dataset(name: str, images: str | Path, boxes: str | Path, classes: Classes | None = None) -> None:
+    """Register photos with boxes in COCO's or YOLO's format, for training or evaluation."""
+    collection = read_boxes(Path(boxes), Path(images))
+    coco = as_coco(collection)
+    numbers = {key: number for number, key in enumerate(sorted(collection.categories))}
+    dicts = {
+        image["id"]: _photo_dict(entry.photo, 0) | {"image_id": image["id"], "annotations": []}
+        for image, entry in zip(coco["images"], collection.photos, strict=True)
+    }
+    for box in coco["annotations"]:
+        own = {"bbox_mode": BoxMode.XYWH_ABS, "category_id": numbers[box["category_id"]]}
+        dicts[box["image_id"]]["annotations"].append(box | own)
+    # Detectron2's evaluator reads the truth from a file.
+    json_file = cache_dir() / "instances" / f"{digest(coco)}.json"
+    write_json(json_file, coco)
+    _register(
+        name,
+        list(dicts.values()),
+        skipped=collection.skipped,
+        thing_classes=[collection.categories[key] for key in numbers],
+        thing_dataset_id_to_contiguous_id=numbers,
+        json_file=str(json_file),
+        **({} if classes is None else {"classes": class_synonyms(classes)}),
+    )
+
+
+def register_config_datasets(cfg: CfgNode) -> None:
+    """Register those of `CAPDET.DATASETS` that this process does not have yet."""
+    for entry in cfg.CAPDET.DATASETS:
+        is_mapping = isinstance(entry, Mapping)
+        own_keys = ["boxes"] if is_mapping and "boxes" in entry else ["captions", *_OPTIONS]
+        allowed = ["name", "images", "classes", *own_keys]
+        if not is_mapping or not {"name", "images"} <= set(entry) <= set(allowed):
+            raise CapdetError(
+                f"Cannot read {entry!r} in CAPDET.DATASETS. It needs name and images, "
+                f"and may have {', '.join(allowed[2:])}."
+            )
+        if entry["name"] not in DatasetCatalog or MetadataCatalog.get(entry["name"]).get("entry") != entry:
+            (register_box_dataset if "boxes" in entry else register_caption_dataset)(**entry)
+            MetadataCatalog.get(entry["name"]).entry = dict(entry)
+
+
+def dataset_dicts(name: str) -> list[dict[str, Any]]:
+    if name not in DatasetCatalog:
+        raise CapdetError(f"There is no dataset {name!r}. List it in CAPDET.DATASETS, or register it from Python.")
+    return DatasetCatalog.get(name)
+
+
+def _photo_dict(photo: Photo, number: int) -> dict[str, Any]:
+    return {
+        "file_name": str(photo.path.absolute()),
+        "relative_name": photo.file_name,
+        "image_id": number if photo.image_id is None else photo.image_id,
+        "width": photo.width,
+        "height": photo.height,
+    }
+
+
+def _register(name: str, dicts: list[dict[str, Any]], **metadata: Any) -> None:
+    """A name that is registered again means the new photos, as when a notebook's cell runs twice."""
+    for catalog in (DatasetCatalog, MetadataCatalog):
+        if name in catalog:
+            catalog.remove(name)
+    DatasetCatalog.register(name, lambda: dicts)
+    MetadataCatalog.get(name).set(**metadata)

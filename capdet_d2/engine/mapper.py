@@ -1,0 +1,116 @@
+"""The dataset mapper: pseudo boxes and caption labels, with stored features or with pixels."""
+
+import copy
+import random
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.data import DatasetMapper
+from detectron2.data import detection_utils as utils
+from detectron2.data import transforms as T
+from torch import Tensor
+from torch.nn import functional as F
+
+from capdet_d2.config import with_capdet_settings
+from capdet_d2.data.datasets import dataset_dicts, register_config_datasets
+from capdet_d2.encoders.store import FeatureStore
+from capdet_d2.encoders.vision import CELL, VisionEncoder, build_encoder
+from capdet_d2.files import file_digest
+from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
+from capdet_d2.pipeline.prepare import prepare
+from capdet_d2.readers import load_photo
+
+
+class PseudoGTMapper(DatasetMapper):
+    """Maps a dict to "instances" and either "features" [D, rows, columns], given an `encoder`, or an "image".
+
+    A dict with captions alone takes its boxes and labels from `prepared`, by file name. Built from a config, the
+    mapper prepares them itself. Each instance carries the photo's labels as `gt_photo_labels`.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        is_train: bool,
+        *,
+        num_classes: int,
+        prepared: Mapping[str, dict[str, Any]] | None = None,
+        encoder: VisionEncoder | None = None,
+        feature_scales: Sequence[float] = (1.0, 1.0),
+        feature_flip: str = "horizontal",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(is_train, **kwargs)
+        self.num_classes, self.prepared, self.encoder = num_classes, prepared or {}, encoder
+        self.feature_scales, self.feature_flip = feature_scales, feature_flip
+
+    @classmethod
+    def from_config(
+        cls, cfg: CfgNode, is_train: bool = True, prepared: Mapping[str, dict[str, Any]] | None = None
+    ) -> dict[str, Any]:
+        cfg = with_capdet_settings(cfg)
+        if is_train and prepared is None and _has_captions(cfg):
+            result = prepare(cfg)
+            cfg, prepared = result.cfg, {entry["file_name"]: entry for entry in result.dicts}
+        return super().from_config(cfg, is_train) | {
+            "num_classes": cfg.MODEL.ROI_HEADS.NUM_CLASSES,
+            "prepared": prepared,
+            "encoder": build_encoder(cfg) if cfg.MODEL.META_ARCHITECTURE == "StoredFeatureRCNN" else None,
+            "feature_scales": cfg.CAPDET.TRAIN.FEATURE_SCALES,
+            "feature_flip": cfg.INPUT.RANDOM_FLIP,
+        }
+
+    def __call__(self, dataset_dict: dict[str, Any]) -> dict[str, Any] | None:
+        entry = dataset_dict | self.prepared.get(dataset_dict["file_name"], {})
+        if self.is_train and "annotations" not in entry:
+            return None  # A photo that turned out to be damaged. Detectron2 draws another.
+        transforms, shape = self._add_features(entry, self.encoder) if self.encoder else self._add_image(entry)
+        annotations = entry.pop("annotations", [])
+        entry.pop("scene", None)
+        if self.is_train:
+            entry["annotations"] = copy.deepcopy(annotations)
+            self._transform_annotations(entry, transforms, shape)
+            labels = torch.full((self.num_classes,), ABSENT, dtype=torch.int8)
+            labels[entry.get("doubtful", [])] = DOUBTFUL
+            labels[entry.get("present", [box["category_id"] for box in annotations])] = PRESENT
+            entry["instances"].gt_photo_labels = labels.expand(len(entry["instances"]), -1)
+        return entry
+
+    def image_input(self, rgb: np.ndarray) -> tuple[Tensor, T.TransformList]:
+        """A photo [H, W, 3], augmented, as the model's "image"."""
+        augmented = T.AugInput(rgb[:, :, ::-1] if self.image_format == "BGR" else rgb)
+        transforms = self.augmentations(augmented)
+        return torch.from_numpy(augmented.image.transpose(2, 0, 1).copy()), transforms
+
+    def _add_image(self, entry: dict[str, Any]) -> tuple[T.TransformList, tuple[int, ...]]:
+        rgb = np.asarray(entry["scene"]() if "scene" in entry else load_photo(entry["file_name"]))
+        utils.check_image_size(entry, rgb)
+        entry["image"], transforms = self.image_input(rgb)
+        return transforms, tuple(entry["image"].shape[1:])
+
+    def _add_features(self, entry: dict[str, Any], encoder: VisionEncoder) -> tuple[T.TransformList, tuple[int, ...]]:
+        name, source = ("scenes", entry["scene"]) if "scene" in entry else ("features", Path(entry["file_name"]))
+        digest = entry.get("digest") or file_digest(source)
+        store = FeatureStore(name, encoder, [source], [digest], capacity=int(entry.get("stored", False)))
+        features = store.grid(0).permute(2, 0, 1)
+        if self.is_train and (scale := random.uniform(*self.feature_scales)) != 1:
+            size = [max(round(side * scale), 2) for side in features.shape[1:]]
+            # Blended features would show what no photo does.
+            features = F.interpolate(features[None], size, mode="nearest-exact")[0]
+        height, width = features.shape[1] * CELL, features.shape[2] * CELL
+        transforms = [T.ResizeTransform(entry["height"], entry["width"], height, width)]
+        if self.is_train and self.feature_flip != "none" and random.random() < 0.5:
+            is_horizontal = self.feature_flip == "horizontal"
+            features = features.flip(2 if is_horizontal else 1)
+            transforms.append(T.HFlipTransform(width) if is_horizontal else T.VFlipTransform(height))
+        entry["features"] = features
+        return T.TransformList(transforms), (height, width)
+
+
+def _has_captions(cfg: CfgNode) -> bool:
+    register_config_datasets(cfg)
+    return any("captions" in entry for name in cfg.DATASETS.TRAIN for entry in dataset_dicts(name)[:1])

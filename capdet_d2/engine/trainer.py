@@ -1,0 +1,117 @@
+"""Detectron2's trainer, on prepared captions."""
+
+import logging
+import math
+import weakref
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.data import build_detection_test_loader, build_detection_train_loader
+from detectron2.data.samplers import TrainingSampler
+from detectron2.engine import AMPTrainer, DefaultTrainer, HookBase, SimpleTrainer, TrainerBase, create_ddp_model, hooks
+from detectron2.solver.build import get_default_optimizer_params, maybe_add_gradient_clipping
+from detectron2.utils import comm
+from torch import nn
+
+import capdet_d2.modeling  # noqa: F401  (registers the parts)
+from capdet_d2.engine.checkpoints import SafeCheckpointer
+from capdet_d2.engine.evaluator import MatchedCOCOEvaluator
+from capdet_d2.engine.mapper import PseudoGTMapper
+from capdet_d2.errors import CapdetError
+from capdet_d2.pipeline.prepare import Prepared, prepare
+from capdet_d2.progress import progress_bar
+
+
+class Trainer(DefaultTrainer):
+    """Prepares any stage that is missing, and fits the schedule to the data if `SOLVER.MAX_ITER` is 0."""
+
+    def __init__(self, cfg: CfgNode, prepared: Prepared | None = None) -> None:
+        # DefaultTrainer's own constructor cannot wrap a model for several CPU processes.
+        TrainerBase.__init__(self)
+        prepared = prepared or prepare(cfg)
+        dicts = prepared.training_dicts()
+        self.cfg = cfg = self.auto_scale_workers(_scheduled(prepared.cfg, len(dicts)), comm.get_world_size())
+        model = self.build_model(cfg)
+        optimizer = self.build_optimizer(cfg, model)
+        self.checkpointer = SafeCheckpointer(model, cfg.OUTPUT_DIR, trainer=weakref.proxy(self))
+        # A resumed run goes on in a new order, so that it does not see the same first photos again.
+        seed = comm.all_gather(max(cfg.SEED, 0) + sum(Path(self.checkpointer.get_checkpoint_file()).name.encode()))[0]
+        mapper = PseudoGTMapper(cfg, is_train=True, prepared={})
+        loader = build_detection_train_loader(
+            cfg, mapper, dataset=dicts, sampler=TrainingSampler(len(dicts), seed=seed)
+        )
+        devices = {} if cfg.MODEL.DEVICE == "cuda" else {"device_ids": None}
+        model = create_ddp_model(model, broadcast_buffers=False, **devices)
+        self._trainer = (AMPTrainer if cfg.SOLVER.AMP.ENABLED else SimpleTrainer)(model, loader, optimizer)
+        self.scheduler = self.build_lr_scheduler(cfg, optimizer)
+        self.start_iter, self.max_iter = 0, cfg.SOLVER.MAX_ITER
+        self.register_hooks(self.build_hooks())
+
+    @classmethod
+    def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+        kind, solver = cfg.CAPDET.TRAIN.OPTIMIZER, cfg.SOLVER
+        if kind == "SGD":
+            return super().build_optimizer(cfg, model)
+        if kind != "AdamW":
+            raise CapdetError(f"CAPDET.TRAIN.OPTIMIZER must be AdamW or SGD, not {kind!r}.")
+        groups = get_default_optimizer_params(model, weight_decay_norm=solver.WEIGHT_DECAY_NORM)
+        optimizer = maybe_add_gradient_clipping(cfg, torch.optim.AdamW)
+        return optimizer(groups, lr=solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, fused=True)
+
+    @classmethod
+    def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> Any:
+        return build_detection_test_loader(cfg, dataset_name, mapper=PseudoGTMapper(cfg, is_train=False))
+
+    @classmethod
+    def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> MatchedCOCOEvaluator:
+        folder = Path(cfg.OUTPUT_DIR) / "inference" / dataset_name
+        return MatchedCOCOEvaluator(dataset_name, cfg.CAPDET.CLASSES, output_dir=str(folder))
+
+    def build_hooks(self) -> list[HookBase]:
+        cfg = self.cfg
+        own = [hooks.IterationTimer(), hooks.LRScheduler()]
+        if comm.is_main_process():
+            own.append(hooks.PeriodicCheckpointer(self.checkpointer, cfg.SOLVER.CHECKPOINT_PERIOD, max_to_keep=2))
+        if cfg.TEST.EVAL_PERIOD:
+            own.append(hooks.EvalHook(cfg.TEST.EVAL_PERIOD, lambda: self.test(cfg, self.model)))
+        if comm.is_main_process():
+            own += [hooks.PeriodicWriter(self.build_writers(), period=20), _ProgressBar()]
+        return own
+
+    def train(self) -> None:
+        # Detectron2 logs a traceback before it raises, and the caller has a better message.
+        loop_logger = logging.getLogger("detectron2.engine.train_loop")
+        loop_logger.addFilter(_has_no_traceback)
+        try:
+            TrainerBase.train(self, self.start_iter, self.max_iter)
+        except FloatingPointError as error:
+            raise CapdetError("Training diverged. Lower SOLVER.BASE_LR, and start again with --overwrite.") from error
+        finally:
+            loop_logger.removeFilter(_has_no_traceback)
+
+
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    return not record.exc_info
+
+
+def _scheduled(cfg: CfgNode, photos: int) -> CfgNode:
+    cfg = cfg.clone()
+    solver, settings, processes = cfg.SOLVER, cfg.CAPDET.TRAIN, comm.get_world_size()
+    solver.IMS_PER_BATCH = math.ceil(solver.IMS_PER_BATCH / processes) * processes
+    if not solver.MAX_ITER:
+        solver.MAX_ITER = max(round(settings.EPOCHS * photos / solver.IMS_PER_BATCH), settings.MIN_STEPS)
+    solver.WARMUP_ITERS = min(solver.WARMUP_ITERS, solver.MAX_ITER // 4)
+    return cfg
+
+
+class _ProgressBar(HookBase):
+    def before_train(self) -> None:
+        self.bar = progress_bar("detector", self.trainer.max_iter, done=self.trainer.start_iter)
+
+    def after_step(self) -> None:
+        self.bar.update()
+
+    def after_train(self) -> None:
+        self.bar.close()

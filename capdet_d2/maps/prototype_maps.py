@@ -1,0 +1,174 @@
+"""The default maps, learned from which photos have a word and which do not. No text model takes part.
+
+A linear classifier finds the patches that give a word away. Those are often a part, such as a face, so they only
+seed a prototype, whose cosine covers the whole object. A small network then learns from all classes' prototypes
+at once, which teaches it to tell neighbouring classes apart.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
+
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
+from capdet_d2.maps import affinity
+from capdet_d2.maps.examples import Examples
+from capdet_d2.maps.model import MAP_MODEL_REGISTRY, MapModel
+from capdet_d2.progress import progress_bar
+
+import os
+
+X = lambda k, d: type(d)(os.environ.get(k, d))
+TOP_SHARE = X("TOP", 0.06)  # A photo's score for a word is the mean over this share of its patches.
+SEED_POWER = X("POW", 6.0)
+OBJECT_ABOVE, BACKGROUND_BELOW = (
+    X("FG", 0.6),
+    X("BG", 0.35),
+)  # Shares of a prototype map's peak. Patches between teach nothing.
+FEWEST_NEGATIVES = 5
+HIDDEN = 256
+IGNORED = -1
+
+
+@MAP_MODEL_REGISTRY.register()
+class PrototypeMaps(MapModel):
+    prototypes: Tensor
+
+    def __init__(self, words: Mapping[str, Sequence[str]], classes: int, width: int) -> None:
+        super().__init__(words, classes, width)
+        self.giveaway = nn.Linear(width, len(words))
+        self.register_buffer("prototypes", torch.zeros(len(words), width))
+        self.classifier = nn.Sequential(nn.Linear(width, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, classes + 1))
+
+    @classmethod
+    def fit(cls, cfg: CfgNode, examples: Examples, words: Mapping[str, Sequence[str]], classes: int) -> Self:
+        model = cls(words, classes, len(examples.mean)).adopt(examples)
+        model._fit_giveaway(examples, cfg.CAPDET.MAPS.STEPS)
+        model._fit_prototypes(examples)
+        model._fit_classifier(examples, model._patch_targets(examples), cfg.CAPDET.MAPS.STEPS)
+        return model
+
+    def word_maps(self, patches: Tensor, alike: Tensor, words: Tensor) -> Tensor:
+        cosines = F.normalize(patches, dim=-1) @ self.prototypes[words].T.to(patches.dtype)
+        maps = affinity.smooth(cosines, alike).clamp(min=0)
+        return maps / maps.amax(-2, keepdim=True).clamp(min=1e-6)
+
+    def class_maps(self, patches: Tensor, alike: Tensor, present: Tensor | None = None) -> Tensor:
+        logits = self.classifier(patches).float()
+        if present is not None:
+            logits = logits[..., F.pad(present, (0, 1), value=self.classes)]
+        return affinity.smooth(logits.softmax(-1)[..., :-1], alike)
+
+    def presence(self, patches: Tensor, words: Tensor) -> Tensor:
+        return _top_mean(self._giveaways(patches, words)).sigmoid()
+
+    def _giveaways(self, patches: Tensor, words: Tensor) -> Tensor:
+        return F.linear(patches, self.giveaway.weight[words].to(patches.dtype)).float() + self.giveaway.bias[words]
+
+    def _fit_giveaway(self, examples: Examples, steps: int) -> None:
+        present = (examples.labels == PRESENT).float()
+        rarity = (len(examples) / present.sum(0).clamp(min=1)) ** X("RAR", 0.5)
+        nn.init.zeros_(self.giveaway.weight)
+        nn.init.constant_(self.giveaway.bias, -2)
+        optimizer = torch.optim.AdamW([self.giveaway.weight, self.giveaway.bias], lr=3e-3, weight_decay=0.05)
+        for _ in _descend("word maps", optimizer, steps):
+            photos, patches = examples.batch(32, 128)
+            with examples.autocast():
+                logits = _top_mean(self.giveaway(patches)).float()
+            known = (examples.labels[photos] != DOUBTFUL).float()
+            F.binary_cross_entropy_with_logits(logits, present[photos], known, pos_weight=rarity).backward()
+
+    @torch.no_grad()
+    def _fit_prototypes(self, examples: Examples) -> None:
+        """A prototype is the mean seeded patch less the mean border patch, over the word's own photos."""
+        has_negatives = (examples.labels == ABSENT).sum(0) >= FEWEST_NEGATIVES
+        for index, patches, alike, words in _labelled_photos("prototypes", examples, len(self.words)):
+            border = _border(*examples.shapes[index]).to(patches.device)
+            unit = F.normalize(patches, dim=-1)
+            like_border = _top_mean(unit[border] @ unit.T, share=0.25)[:, None]
+            stands_out = _to_unit_range(-affinity.smooth(like_border, alike))
+            g = self._giveaways(patches, words)
+            gives_away = _to_unit_range(affinity.smooth(g.sigmoid() if X("SIG", 0) else g, alike))
+            seeds = torch.where(has_negatives[words], (gives_away * stands_out).sqrt(), stands_out) ** SEED_POWER
+            seeds = seeds / seeds.sum(0).clamp(min=1e-6)
+            self.prototypes[words] += seeds.T @ patches.float() - patches[border].float().mean(0)
+        if X("WH", 0.0):
+            some = examples.patches[::50].float()
+            values, vectors = torch.linalg.eigh(some.T.cov())
+            self.prototypes = self.prototypes @ (vectors * (values + 0.3) ** -X("WH", 0.0)) @ vectors.T
+        self.prototypes = F.normalize(self.prototypes, dim=1)
+
+    @torch.no_grad()
+    def _patch_targets(self, examples: Examples) -> Tensor:
+        """A class, the background or IGNORED for each of the examples' patches."""
+        targets = torch.full((len(examples.patches),), self.classes, device=examples.device)
+        by_photo = targets.split(examples.sizes.tolist())
+        for index, patches, alike, present in _labelled_photos("patch labels", examples, self.classes):
+            best, which = self.word_maps(patches, alike, present).max(1)
+            by_photo[index][best >= BACKGROUND_BELOW] = IGNORED
+            by_photo[index][best > OBJECT_ABOVE] = present[which[best > OBJECT_ABOVE]]
+        return targets
+
+    def _fit_classifier(self, examples: Examples, targets: Tensor, steps: int) -> None:
+        photo_of = torch.repeat_interleave(examples.sizes)
+        chances = _balanced_chances(targets, photo_of, self.classes).cumsum(0)
+        doubtful = F.pad(examples.labels[:, : self.classes] == DOUBTFUL, (0, 1))
+        optimizer = torch.optim.AdamW(self.classifier.parameters(), lr=3e-3, weight_decay=0.05)
+        for _ in _descend("class maps", optimizer, steps):
+            draws = chances[-1] * torch.rand(1024, dtype=chances.dtype, device=chances.device)
+            chosen = torch.searchsorted(chances, draws, right=True)
+            with examples.autocast():
+                logits = self.classifier(examples.patches[chosen].to(examples.dtype)).float()
+            F.cross_entropy(logits.masked_fill(doubtful[photo_of[chosen]], -torch.inf), targets[chosen]).backward()
+
+
+def _descend(name: str, optimizer: torch.optim.Optimizer, steps: int) -> Iterator[None]:
+    """Yields once a step, for the caller to compute gradients."""
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    with progress_bar(name, steps) as bar:
+        for _ in range(steps):
+            optimizer.zero_grad()
+            yield
+            optimizer.step()
+            schedule.step()
+            bar.update()
+
+
+def _labelled_photos(name: str, examples: Examples, words: int) -> Iterator[tuple[int, Tensor, Tensor, Tensor]]:
+    """Index, patches, their `alike` weights and the words present, of each photo with one of the first `words`."""
+    with progress_bar(name, len(examples)) as bar:
+        for index, labels in enumerate(examples.labels[:, :words]):
+            present = (labels == PRESENT).nonzero()[:, 0]
+            if len(present):
+                patches = examples.photo(index)
+                yield index, patches, affinity.alike(patches), present
+            bar.update()
+
+
+def _balanced_chances(targets: Tensor, photo_of: Tensor, classes: int) -> Tensor:
+    """How often to draw each patch: small objects and rare classes more often, the background half the time."""
+    is_object, is_background = (targets != IGNORED) & (targets < classes), targets == classes
+    labels = targets[is_object]
+    _, which, sizes = (photo_of[is_object] * classes + labels).unique(return_inverse=True, return_counts=True)
+    weights = sizes[which].double().rsqrt()
+    weights = weights * torch.bincount(labels, weights, minlength=classes)[labels].rsqrt()
+    chances = is_background.double() / is_background.sum().clamp(min=1)
+    chances[is_object] = weights / weights.sum()
+    return chances
+
+
+def _top_mean(scores: Tensor, share: float = TOP_SHARE) -> Tensor:
+    """[..., N, K] -> [..., K]"""
+    return scores.topk(max(1, round(share * scores.shape[-2])), dim=-2, sorted=False).values.mean(-2)
+
+
+def _to_unit_range(maps: Tensor) -> Tensor:
+    maps = maps - maps.amin(0)
+    return maps / maps.amax(0).clamp(min=1e-6)
+
+
+def _border(rows: int, columns: int) -> Tensor:
+    return F.pad(torch.zeros(rows - 2, columns - 2, dtype=torch.bool), (1, 1, 1, 1), value=True).flatten()

@@ -1,0 +1,141 @@
+"""The CAM backbone: a frozen encoder, a small trained neck, and a map for any word."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import BACKBONE_REGISTRY, Backbone
+from torch import Tensor
+from torch.nn import functional as F
+
+from capdet_d2.config import with_capdet_settings
+from capdet_d2.encoders.vision import CELL, VisionEncoder, build_encoder
+from capdet_d2.errors import CapdetError
+from capdet_d2.maps import MapModel, affinity
+from capdet_d2.modeling.neck import SHAPE_CUES, Neck, shape_cues
+from capdet_d2.records import read_stored
+
+import os
+
+X = lambda k, d: type(d)(os.environ.get(k, d))
+
+
+class CAMBackbone(Backbone):
+    """Takes normalised pixels [B, 3, H, W] or the encoder's stored features [B, D, H / 16, W / 16].
+
+    It outputs "features" at stride 16. With a `map_model` it also outputs the class "maps" at that stride, and
+    "presence" [B, C, 1, 1]. Neither the encoder nor the map model is trained, or part of a checkpoint.
+    """
+
+    pixel_mean: Tensor
+    pixel_std: Tensor
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        encoder: VisionEncoder,
+        map_model: MapModel | None = None,
+        channels: int = 128,
+        blocks: int = 3,
+        dropout: float = 0.0,
+        pixel_mean: Sequence[float] = (0, 0, 0),
+        pixel_std: Sequence[float] = (1, 1, 1),
+        pixel_format: str = "RGB",
+    ) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self._frozen = [map_model.to(encoder.device)] if map_model else []  # A list hides it from nn.Module.
+        self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("pixel_std", torch.tensor(pixel_std).view(3, 1, 1), persistent=False)
+        self.pixel_format = pixel_format
+        cues = SHAPE_CUES * (2 if encoder.instance_heads else 1) + 1
+        self.neck = Neck(sum(encoder.widths[:2]), cues, channels, blocks, dropout)
+        self._out_feature_channels = {"features": channels}
+        if map_model:
+            self._out_feature_channels |= {"maps": map_model.classes, "presence": map_model.classes}
+        self._out_features = list(self._out_feature_channels)
+        self._out_feature_strides = dict.fromkeys(self._out_features, CELL)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        cfg = with_capdet_settings(cfg)
+        weights, neck = cfg.CAPDET.MAPS.WEIGHTS, cfg.CAPDET.NECK
+        return {
+            "encoder": build_encoder(cfg),
+            "map_model": MapModel.from_record(read_stored(Path(weights))) if weights else None,
+            "channels": neck.CHANNELS,
+            "blocks": neck.BLOCKS,
+            "dropout": neck.DROPOUT,
+            "pixel_mean": cfg.MODEL.PIXEL_MEAN,
+            "pixel_std": cfg.MODEL.PIXEL_STD,
+            "pixel_format": cfg.INPUT.FORMAT,
+        }
+
+    @property
+    def map_model(self) -> MapModel | None:
+        return next(iter(self._frozen), None)
+
+    @property
+    def size_divisibility(self) -> int:
+        return CELL
+
+    def encode(self, images: Tensor) -> Tensor:
+        """Normalised pixels -> the features that the store would hold."""
+        pixels = images * self.pixel_std + self.pixel_mean
+        size = [(side + CELL - 1) // CELL * self.encoder.patch_size for side in images.shape[2:]]
+        pixels = F.interpolate(pixels.flip(1) if self.pixel_format == "BGR" else pixels, size, mode="bicubic")
+        return self.encoder(pixels)[0].permute(0, 3, 1, 2).float()
+
+    def word_maps(self, inputs: Tensor, words: Sequence[str]) -> Tensor:
+        """Maps [B, len(words), H / 16, W / 16] for any words of the training captions."""
+        if self.map_model is None:
+            raise CapdetError("This backbone has no maps. Set CAPDET.MAPS.WEIGHTS to a run's maps.safetensors.")
+        grid = self._as_grid(inputs)
+        patches = self.map_model.standardise(self.encoder.split(grid.flatten(1, 2)).patches)
+        maps = self.map_model.word_maps(patches, affinity.alike(patches), self.map_model.find(words))
+        return maps.mT.unflatten(2, grid.shape[1:3])
+
+    def forward(self, inputs: Tensor) -> dict[str, Tensor]:
+        grid = self._as_grid(inputs)
+        inside = (grid[..., :4] != 0).any(-1, keepdim=True)  # A batch of stored features is padded with zeros.
+        with torch.no_grad():
+            cues, outputs = self._read(grid, inside)
+        return {"features": self.neck(grid[..., : self.neck.features.in_features], cues, inside)} | outputs
+
+    def _as_grid(self, inputs: Tensor) -> Tensor:
+        return (self.encode(inputs) if inputs.shape[1] == 3 else inputs).permute(0, 2, 3, 1)
+
+    def _read(self, grid: Tensor, inside: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """What needs no training: the neck's cues [B, rows, columns, K], and the maps."""
+        batch, rows, columns = grid.shape[:3]
+        parts, model = self.encoder.split(grid.flatten(1, 2)), self.map_model
+        patches = model.standardise(parts.patches) if model else parts.patches
+        padding = -1e4 * ~inside.reshape(batch, 1, -1)
+        likeness = affinity.likeness(patches)
+        padding = padding.to(likeness.dtype)
+        likeness = likeness + padding
+        alike = likeness.softmax(-1)
+        cues = [shape_cues(alike, columns)]
+        if self.encoder.instance_heads:
+            together = affinity.binding(parts.queries, parts.keys, padding) + likeness * X("LK", 0.5)
+            cues.append(shape_cues(together.softmax(-1), columns))
+        outputs = {}
+        if model:
+            maps = model.class_maps(patches, alike)
+            cues.append(X("FGC", 2.0) * maps.amax(-1, keepdim=True))
+            outputs["maps"] = maps.transpose(1, 2).reshape(batch, -1, rows, columns)
+            if not self.training:
+                classes = torch.arange(model.classes, device=grid.device)
+                outputs["presence"] = model.presence(patches, classes)[:, :, None, None]
+        else:
+            cues.append(torch.zeros_like(cues[0][..., :1]))
+        return torch.cat(cues, dim=-1).reshape(batch, rows, columns, -1), outputs
+
+
+@BACKBONE_REGISTRY.register()
+def build_cam_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> CAMBackbone:
+    return CAMBackbone(cfg)

@@ -1,0 +1,1 @@
+"""The stages between captions and the detector's training data."""

@@ -1,0 +1,73 @@
+"""The stages that read the captions: which classes to learn, and which photos mention them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+
+from capdet_d2 import text
+from capdet_d2.errors import CapdetError
+from capdet_d2.pipeline.labels import caption_labels
+from capdet_d2.pipeline.photos import TrainingPhotos
+from capdet_d2.progress import say
+from capdet_d2.readers.records import examples
+from capdet_d2.records import Record, from_tensor, to_tensor
+from capdet_d2.stages import Stage, Timings
+
+Classes = dict[str, tuple[str, ...]]  # Name -> synonyms.
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """What the captions and any real boxes say. `labels` is [photos, classes]; `boxed_ids` is name -> class."""
+
+    mentions: text.Mentions
+    labels: np.ndarray
+    boxed_ids: dict[str, int]
+    key: str
+
+
+def count_terms(photos: TrainingPhotos) -> list[text.Term]:
+    entries = photos.entries
+    return text.count_terms([entry.photo.captions for entry in entries], [entry.photo.tagged for entry in entries])
+
+
+def label_photos(cfg: CfgNode, photos: TrainingPhotos, classes: Classes, timings: Timings) -> Labelled:
+    entries, exact = photos.entries, cfg.CAPDET.WORDS.EXACT_MATCH
+
+    def compute() -> Record:
+        captions, tagged = [entry.photo.captions for entry in entries], [entry.photo.tagged for entry in entries]
+        found = text.find_mentions(captions, classes, tagged, exact)
+        arrays = {"strength": torch.from_numpy(found.strength), "several": torch.from_numpy(found.several)}
+        return arrays | {"words": to_tensor(found.words)}
+
+    stage = Stage("mentions", 1, photos.key, classes, exact, timings=timings)
+    record, names = stage.once(compute), list(classes)
+    mentions = text.Mentions(names, record["strength"].numpy(), record["several"].numpy(), from_tensor(record["words"]))
+    matched = text.match_names(photos.boxed_classes, names) if photos.boxed_classes else {}
+    boxed_ids = {name: names.index(own) for name, own in matched.items()}
+    for index, entry in enumerate(entries):
+        if entry.boxes is not None:
+            mentions.strength[index, list(boxed_ids.values())] = text.ABSENT
+            mentions.strength[index, [boxed_ids[b["name"]] for b in entry.boxes if b["name"] in boxed_ids]] = text.NAMED
+    return Labelled(mentions, caption_labels(mentions.strength), boxed_ids, stage.key)
+
+
+def report_gaps(photos: TrainingPhotos, labelled: Labelled) -> None:
+    """Name the classes that cannot be learned, and stop if that is all of them."""
+    names = labelled.mentions.classes
+    is_mentioned = (labelled.mentions.strength >= text.HINTED).any(0)
+    unmentioned = [name for name, mentioned in zip(names, is_mentioned, strict=True) if not mentioned]
+    advice = "Add captions that name them, or give the captions' words in the classes file as 'name: word, word'."
+    if unmentioned == names:
+        raise CapdetError(f"No caption mentions any of the classes ({examples(names, 10)}). {advice}")
+    if unmentioned:
+        say(f"No caption mentions these classes, so they will not be found: {_listed(unmentioned)}. {advice}")
+    if unmatched := [name for name in photos.boxed_classes if name not in labelled.boxed_ids]:
+        say(f"Leaving out the boxes of {_listed(unmatched)}, which are not among the classes.")
+
+
+def _listed(names: Sequence[str]) -> str:
+    return examples(names, len(names))

@@ -1,0 +1,93 @@
+"""Drawn scenes, a tiny random encoder for plumbing, and one small run with the real encoder."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from capdet_d2 import cli
+from capdet_d2.config_files import load_config
+from capdet_d2.run_folder import RunFolder
+from capdet_d2.scenes import write_scenes
+
+SMALL_RUN = [
+    *("CAPDET.ENCODER.PATCHES", "192", "CAPDET.MAPS.STEPS", "150", "CAPDET.SCENES.PER_PHOTO", "0"),
+    *("SOLVER.MAX_ITER", "400", "CAPDET.NECK.CHANNELS", "64"),
+]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--keep-in", type=Path, help="keep the scenes and the small run here, to reuse them while editing")
+
+
+@pytest.fixture(scope="session")
+def workspace(request, tmp_path_factory):
+    return request.config.getoption("--keep-in") or tmp_path_factory.mktemp("workspace")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(workspace):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CAPDET_CACHE", str(workspace / "cache"))
+        yield
+
+
+def _scenes(folder, count, seed):
+    if not (folder / "classes.txt").exists():
+        write_scenes(folder, count, seed)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def train_scenes(workspace):
+    """A folder with images/, captions.json, instances.json and classes.txt."""
+    return _scenes(workspace / "train", 150, seed=0)
+
+
+@pytest.fixture(scope="session")
+def val_scenes(workspace):
+    return _scenes(workspace / "val", 24, seed=1)
+
+
+@pytest.fixture(scope="session")
+def small_run(workspace, train_scenes):
+    """A run that has learned the scenes. Copy it before changing it."""
+    run = RunFolder(workspace / "run")
+    if not (run.info_file.exists() and run.info().finished):
+        inputs = ["--images", train_scenes / "images", "--captions", train_scenes / "captions.json"]
+        options = ["--classes", train_scenes / "classes.txt", "--output", run.path, "--overwrite"]
+        cli.main(["train", *map(str, inputs + options), *SMALL_RUN])
+    return run.path
+
+
+@pytest.fixture(scope="session")
+def tiny_settings(workspace):
+    """KEY VALUE pairs for a training of a second or two, with a random encoder."""
+    from transformers import BitImageProcessorPil, Dinov2Config, Dinov2Model
+
+    folder = workspace / "tiny-encoder"
+    if not folder.exists():
+        torch.manual_seed(0)
+        config = Dinov2Config(hidden_size=16, num_hidden_layers=2, num_attention_heads=2, patch_size=14, image_size=56)
+        Dinov2Model(config).save_pretrained(folder)
+        BitImageProcessorPil().save_pretrained(folder)
+    return [
+        *("CAPDET.ENCODER.NAME", str(folder), "CAPDET.ENCODER.PATCHES", "48", "CAPDET.ENCODER.MIDDLE_LAYERS", "[1]"),
+        *("CAPDET.ENCODER.INSTANCE_HEADS", "[[2,0]]", "CAPDET.MAPS.STEPS", "10", "CAPDET.TRIPLET.STEPS", "10"),
+        *("CAPDET.SCENES.AT_LEAST", "4", "CAPDET.NECK.CHANNELS", "8", "MODEL.ROI_BOX_HEAD.FC_DIM", "16"),
+        *("SOLVER.MAX_ITER", "4", "SOLVER.IMS_PER_BATCH", "2"),
+    ]
+
+
+@pytest.fixture
+def tiny_config(tiny_settings, val_scenes, tmp_path):
+    """Makes a config that trains on the 24 validation scenes: `tiny_config("paper", "SEED", 1)`."""
+
+    def make(name="default", *overrides):
+        cfg = load_config(name, [*tiny_settings, *overrides])
+        files = {"images": "images", "captions": "captions.json", "classes": "classes.txt"}
+        cfg.CAPDET.DATASETS = [{"name": "scenes", **{key: str(val_scenes / name) for key, name in files.items()}}]
+        cfg.DATASETS.TRAIN, cfg.OUTPUT_DIR = ("scenes",), str(tmp_path / "run")
+        return cfg
+
+    return make
