@@ -1,0 +1,165 @@
+"""Detectors trained on human boxes, to measure against. They are never parts of ours.
+
+found = OwlVit("bfloat16").detect(paths, ["dog", "kite"])  # for each photo, [(label, score, xywh), ...]
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision.ops import box_convert
+
+from capdet_d2.encoders import attention
+from capdet_d2.encoders.hub import HubModel, choose_dtype
+from capdet_d2.encoders.vision import to_pixels
+from capdet_d2.errors import CapdetError
+from capdet_d2.files import file_digest
+from capdet_d2.readers import load_photo
+from capdet_d2.records import Record
+from capdet_d2.stages import PhotoStage, Stage
+from capdet_d2.text import match_names
+
+MOST_DETECTIONS = 100  # As many as COCO's evaluation reads.
+# Normalised pixels [1, 3, H, W] -> scores [boxes, classes], and boxes as centre and size in shares of the photo.
+Scorer = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+
+class Detection(NamedTuple):
+    label: int  # An index into the class names.
+    score: float
+    bbox: list[float]  # x, y, width, height in the upright photo's pixels.
+
+
+class Peer(ABC):
+    """`dtype` is auto, float32 or bfloat16."""
+
+    title: ClassVar[str]
+    hub_name: ClassVar[str]
+
+    def __init__(self, dtype: str = "auto", device: str = "cpu") -> None:
+        self.source = HubModel.find(self.hub_name)
+        self.device = torch.device(device)
+        self.dtype = choose_dtype(dtype, self.device)
+        self._scorers: dict[tuple[str, ...], Scorer] = {}
+
+    def detect(
+        self, paths: Sequence[Path], class_names: Sequence[str], *, cached: bool = True
+    ) -> list[list[Detection]]:
+        """Each photo's best pairs of a box and a class. To time the model, call it once, then with `cached=False`."""
+        names = tuple(class_names)
+
+        def compute(photos: list[Image.Image]) -> list[Record]:
+            return [self._detect(photo, names) for photo in photos]
+
+        if not cached:
+            return [_as_detections(self._detect(load_photo(path), names)) for path in paths]
+        stage = Stage(self.title, 2, self.source, self.dtype, names)
+        keys = [file_digest(Path(path)) for path in paths]
+        return PhotoStage(stage, keys, lambda index: load_photo(paths[index]), compute).collect(_as_detections)
+
+    @abstractmethod
+    def _input_size(self, width: int, height: int) -> tuple[int, int]:
+        """Height and width."""
+
+    @abstractmethod
+    def _scorer(self, names: tuple[str, ...]) -> Scorer: ...
+
+    def _load(self, architecture: Any) -> Any:
+        return self.source.load(architecture.from_pretrained, dtype=self.dtype).to(self.device).eval()
+
+    @cached_property
+    def _mean_and_std(self) -> Tensor:
+        from transformers.image_processing_base import ImageProcessingMixin
+
+        settings = self.source.load(ImageProcessingMixin.get_image_processor_dict)[0]
+        return 255 * torch.tensor([settings["image_mean"], settings["image_std"]])[:, :, None, None]
+
+    @torch.no_grad()
+    def _detect(self, photo: Image.Image, names: tuple[str, ...]) -> Record:
+        if names not in self._scorers:
+            self._scorers[names] = self._scorer(names)
+        mean, std = self._mean_and_std
+        pixels = (to_pixels(photo, *self._input_size(*photo.size)) - mean) / std
+        scores, boxes = (part.cpu() for part in self._scorers[names](pixels[None].to(self.device, self.dtype)))
+        best, places = scores.flatten().topk(min(MOST_DETECTIONS, int(scores.count_nonzero())))
+        corners = box_convert(boxes[places // len(names)].float(), "cxcywh", "xyxy").clamp(0, 1)
+        boxes = box_convert(corners * torch.tensor(photo.size * 2), "xyxy", "xywh")
+        return {"labels": places % len(names), "scores": best, "boxes": boxes}
+
+
+class OwlVit(Peer):
+    """Finds any names, from one prompt each."""
+
+    title = "OWL-ViT"
+    hub_name = "google/owlvit-base-patch32"
+
+    @cached_property
+    def model(self) -> Any:
+        from transformers import OwlViTForObjectDetection
+
+        model = self._load(OwlViTForObjectDetection)
+        attention.use_for(model.owlvit.vision_model)  # Our encoder's quicker kernel, so that timings compare fairly.
+        return model
+
+    def _input_size(self, width: int, height: int) -> tuple[int, int]:
+        return (self.model.config.vision_config.image_size,) * 2
+
+    def _scorer(self, names: tuple[str, ...]) -> Scorer:
+        from transformers import AutoTokenizer
+
+        prompts = [f"a photo of a {name}" for name in names]
+        tokens = self.source.load(AutoTokenizer.from_pretrained)(
+            prompts, padding="max_length", truncation=True, max_length=16, return_tensors="pt"
+        ).to(self.device)
+        # The model's own forward would embed the prompts again for every photo.
+        queries = self.model.owlvit.text_projection(self.model.owlvit.text_model(**tokens).pooler_output)
+
+        def score(pixels: Tensor) -> tuple[Tensor, Tensor]:
+            grid = self.model.image_embedder(pixels)[0]
+            patches = grid.flatten(1, 2)
+            logits = self.model.class_predictor(patches, queries[None])[0]
+            return logits[0].float().sigmoid(), self.model.box_predictor(patches, grid)[0]
+
+        return score
+
+
+class Detr(Peer):
+    """Finds those of the names that are COCO's. It was trained on COCO's train2017."""
+
+    title = "DETR-R50"
+    hub_name = "facebook/detr-resnet-50"
+    shorter_side = 480  # The smallest that it was trained at. Its published figures use 800.
+
+    @cached_property
+    def model(self) -> Any:
+        from transformers import DetrForObjectDetection
+
+        return self._load(DetrForObjectDetection).to(memory_format=torch.channels_last)
+
+    def _input_size(self, width: int, height: int) -> tuple[int, int]:
+        scale = self.shorter_side / max(min(width, height), 0.6 * max(width, height))
+        return max(round(height * scale), 1), max(round(width * scale), 1)
+
+    def _scorer(self, names: tuple[str, ...]) -> Scorer:
+        own = {name: number for number, name in self.model.config.id2label.items()}
+        matched = match_names(names, list(own))
+        if unknown := [name for name in names if name not in matched]:
+            raise CapdetError(f"{self.title} has no class for {', '.join(unknown)}. Leave them out.")
+        columns = [own[matched[name]] for name in names]
+
+        def score(pixels: Tensor) -> tuple[Tensor, Tensor]:
+            output = self.model(pixel_values=pixels.contiguous(memory_format=torch.channels_last))
+            # As in its own evaluation, a query gives one detection: that of its likeliest class.
+            scores = output.logits[0].float().softmax(-1)[:, :-1]
+            return (scores * (scores == scores.amax(1, keepdim=True)))[:, columns], output.pred_boxes[0]
+
+        return score
+
+
+def _as_detections(record: Record) -> list[Detection]:
+    return list(map(Detection, *(record[name].tolist() for name in ("labels", "scores", "boxes"))))
