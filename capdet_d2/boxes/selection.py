@@ -22,14 +22,11 @@ from capdet_d2.config import choose
 from capdet_d2.encoders.vision import Parts
 from capdet_d2.errors import CapdetError
 from capdet_d2.maps import affinity
-from capdet_d2.maps.triplet import resize_and_smooth
 
 # Functions (view, cfg.CAPDET.BOXES) -> Candidates.
 PROPOSAL_REGISTRY = Registry("PROPOSALS")
 # Functions (maps [K, H, W], boxes [N, 4] in cells, candidates, cfg.CAPDET.BOXES) -> scores [N, K].
 CRITERION_REGISTRY = Registry("BOX_CRITERION")
-
-SMOOTHED_SIZE = (448, 448)
 
 
 @dataclass(frozen=True)
@@ -50,6 +47,11 @@ class Candidates(NamedTuple):
     scores: Tensor
     columns: Tensor | None = None
     masks: Tensor | None = None
+
+    @classmethod
+    def in_order(cls, boxes: Tensor) -> "Candidates":
+        """Boxes that come best first, without scores."""
+        return cls(boxes.clamp(0, 1), 1 - torch.arange(len(boxes)) / max(len(boxes), 1))
 
 
 class Selected(NamedTuple):
@@ -72,8 +74,7 @@ def select_boxes(view: View, settings: CfgNode, candidates: Candidates | None = 
     candidates = candidates or choose(PROPOSAL_REGISTRY, settings.PROPOSALS)(view, settings)
     if not len(candidates.boxes):
         return Selected.empty()
-    maps = resize_and_smooth(view.maps, SMOOTHED_SIZE, settings.SMOOTHING) if settings.SMOOTHING else view.maps
-    boxes = candidates.boxes.to(maps.device)
+    maps, boxes = view.maps, candidates.boxes.to(view.maps.device)
     cells = boxes * boxes.new_tensor([maps.shape[2], maps.shape[1]] * 2)
     by_map = choose(CRITERION_REGISTRY, settings.CRITERION)(maps, cells, candidates, settings)
     columns = by_map.argmax(1) if candidates.columns is None else candidates.columns.to(maps.device)
@@ -129,6 +130,8 @@ def selective_search(view: View, settings: CfgNode) -> Candidates:
 @PROPOSAL_REGISTRY.register()
 def proposal_file(view: View, settings: CfgNode) -> Candidates:
     path = Path(settings.PROPOSAL_FILE)
+    if not path.is_file():
+        raise CapdetError(f"CAPDET.BOXES.PROPOSAL_FILE must name a JSON file, and {settings.PROPOSAL_FILE!r} is none.")
     proposals = _proposals_in(path, path.stat().st_mtime_ns)
     if view.file_name not in proposals:
         raise CapdetError(f"{path} has no proposals for {view.file_name}. Name each photo as it is within --images.")
@@ -141,7 +144,7 @@ def _proposals_in(path: Path, modified: int) -> dict[str, Tensor]:
 
 
 def _in_order(boxes: Tensor, size: tuple[int, int]) -> Candidates:
-    return Candidates((boxes / torch.tensor(size * 2)).clamp(0, 1), 1 - torch.arange(len(boxes)) / max(len(boxes), 1))
+    return Candidates.in_order(boxes / torch.tensor(size * 2))
 
 
 @CRITERION_REGISTRY.register()
@@ -150,19 +153,20 @@ def proposal_order(maps: Tensor, boxes: Tensor, candidates: Candidates, settings
     scores = candidates.scores.to(maps.device)[:, None]
     if candidates.columns is not None:
         return scores.expand(-1, len(maps))
-    return scores * F.one_hot(criteria.box_means(maps, boxes).argmax(1), len(maps))
+    strongest = criteria.box_means(maps, boxes, smoothing=settings.SMOOTHING).argmax(1)
+    return scores.masked_fill(F.one_hot(strongest, len(maps)) == 0, -torch.inf)
 
 
 @CRITERION_REGISTRY.register()
 def edge_gradient(maps: Tensor, boxes: Tensor, candidates: Candidates, settings: CfgNode) -> Tensor:
-    return criteria.edge_gradient(maps, boxes, margin=settings.MARGIN, beta=settings.BETA)
+    return criteria.edge_gradient(maps, boxes, margin=settings.MARGIN, beta=settings.BETA, smoothing=settings.SMOOTHING)
 
 
 @CRITERION_REGISTRY.register()
 def mean_activation(maps: Tensor, boxes: Tensor, candidates: Candidates, settings: CfgNode) -> Tensor:
-    return criteria.mean_activation(maps, boxes)
+    return criteria.mean_activation(maps, boxes, smoothing=settings.SMOOTHING)
 
 
 @CRITERION_REGISTRY.register()
 def inside_minus_outside(maps: Tensor, boxes: Tensor, candidates: Candidates, settings: CfgNode) -> Tensor:
-    return criteria.inside_minus_outside(maps, boxes, margin=settings.MARGIN)
+    return criteria.inside_minus_outside(maps, boxes, margin=settings.MARGIN, smoothing=settings.SMOOTHING)

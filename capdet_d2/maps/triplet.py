@@ -50,16 +50,16 @@ class RegionWordModel(nn.Module):
         """Eq. 4: [B, L] for word ids [B, L]."""
         return _masked_softmax(self.word_scorer(self.word_embedding(word_ids))[..., 0], mask)
 
-    def activation(self, features: Tensor, phrases: list[list[int]]) -> Tensor:
-        """Eq. 6 before resizing: maps [B, C, H, W] from features [B, D, H, W] and C lists of word ids.
-
-        A phrase's vector is the mean of its words' vectors.
-        """
+    def phrase_vectors(self, phrases: list[list[int]]) -> Tensor:
+        """[C, E]: the mean vector of each of C lists of word ids."""
         if not all(phrases):
             raise ValueError("Each phrase needs at least one word id.")
         table = self.word_embedding.weight
-        words = torch.stack([table[phrase].mean(0) for phrase in phrases]) if phrases else table[:0]
-        regions = features.movedim(1, -1)
+        return torch.stack([table[phrase].mean(0) for phrase in phrases]) if phrases else table[:0]
+
+    def activation(self, features: Tensor, phrases: list[list[int]]) -> Tensor:
+        """Eq. 6 before resizing: maps [B, C, H, W] from features [B, D, H, W] and C lists of word ids."""
+        regions, words = features.movedim(1, -1), self.phrase_vectors(phrases)
         return (self.region_word_similarity(regions, words) * self.region_scorer(regions)).movedim(-1, 1)
 
     def word_importance(self) -> Tensor:
@@ -91,18 +91,12 @@ def retrieval_accuracy(similarity: Tensor, same: Tensor | None = None) -> Tensor
     return beaten.all(1).sum() / max(len(similarity), 1)
 
 
-def resize_and_smooth(maps: Tensor, size: tuple[int, int], kernel: int) -> Tensor:
-    """Eq. 6's "Resize": maps [C, h, w] to [C, *size], bilinearly, then through a Gaussian `kernel` cells wide.
+def resampling_matrix(old: int, new: int, kernel: int) -> Tensor:
+    """Eq. 6's "Resize" along one axis, as a matrix [new, old]: bilinear, then a Gaussian `kernel` pixels wide.
 
     An even kernel grows by one, so that the maps do not shift; 1 or less means no smoothing. The paper gives
     no sigma, so it is OpenCV's for that width. The border is repeated.
     """
-    rows, columns = (_resampling_matrix(old, new, kernel) for old, new in zip(maps.shape[1:], size, strict=True))
-    return rows.to(maps) @ maps @ columns.to(maps).T
-
-
-def _resampling_matrix(old: int, new: int, kernel: int) -> Tensor:
-    """[new, old]. Both steps are linear and separable, so no convolution has to run over the large maps."""
     weights = F.interpolate(torch.eye(old)[:, None], size=new, mode="linear", align_corners=False)
     radius = kernel // 2
     if radius > 0:

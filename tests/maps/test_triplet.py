@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from capdet_d2.maps.triplet import RegionWordModel, resize_and_smooth, retrieval_accuracy, semi_hard_triplet_loss
+from capdet_d2.maps.triplet import RegionWordModel, resampling_matrix, retrieval_accuracy, semi_hard_triplet_loss
 
 
 @pytest.fixture
@@ -103,7 +103,8 @@ def test_equation_7_word_by_word(model):
 @pytest.mark.parametrize(("size", "kernel", "odd"), [((60, 45), 32, 33), ((8, 9), 21, 21), ((11, 13), 0, 1)])
 def test_resizing_equals_opencv(size, kernel, odd):
     maps = torch.rand(2, 5, 7, generator=torch.Generator().manual_seed(0))
-    for small, large in zip(maps, resize_and_smooth(maps, size, kernel), strict=True):
+    down, across = (resampling_matrix(old, new, kernel) for old, new in zip(maps.shape[1:], size, strict=True))
+    for small, large in zip(maps, down @ maps @ across.T, strict=True):
         resized = cv2.resize(small.numpy(), size[::-1], interpolation=cv2.INTER_LINEAR)
         expected = cv2.GaussianBlur(resized, (odd, odd), 0, borderType=cv2.BORDER_REPLICATE)
         assert_close(large, torch.from_numpy(expected), atol=1e-4, rtol=0)
