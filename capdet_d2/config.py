@@ -141,6 +141,10 @@ def _defaults() -> CfgNode:
     c.HEAD.NMS_BY_OBJECTNESS = False
     # Above 0, pool boxes enlarged this many times with a matrix product. It needs a single feature level.
     c.HEAD.POOLER_CONTEXT = 0.0
+    # With that pooler and the CAM backbone, also show the head the outline of each box's object.
+    c.HEAD.SHAPE_PLANES = False
+    # At test time, pass the boxes through the head this many times before they are scored.
+    c.HEAD.REFINEMENTS = 0
     # With the CAM backbone, scores are multiplied by these powers of the class's map inside the box,
     # and of the class's presence in the photo.
     c.HEAD.MAP_POWER = 0.5

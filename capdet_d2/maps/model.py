@@ -16,6 +16,7 @@ from capdet_d2.records import Record, from_tensor, to_tensor
 from capdet_d2.text import match_names, nearest_names, tokenize
 
 MAP_MODEL_REGISTRY = Registry("MAP_MODEL")
+PEAK_CELLS = 3
 
 
 class MapModel(nn.Module):
@@ -51,6 +52,11 @@ class MapModel(nn.Module):
     def presence(self, patches: Tensor, words: Tensor) -> Tensor:
         """[..., K] in 0-1: how likely each of `words` is to be in the photo."""
         raise NotImplementedError
+
+    def evidence(self, patches: Tensor, maps: Tensor) -> Tensor:
+        """[..., classes] in 0-1: each class's presence, joined with the peak of its map in `maps` [..., N, classes]."""
+        peaks = maps.topk(PEAK_CELLS, dim=-2).values.mean(-2).clamp(0, 1)
+        return (peaks * self.presence(patches, torch.arange(self.classes, device=maps.device))).sqrt()
 
     def find(self, names: Sequence[str]) -> Tensor:
         """The index of each name among `words`, whatever its case, number or synonym."""

@@ -25,8 +25,8 @@ X = lambda k, d: type(d)(os.environ.get(k, d))
 TOP_SHARE = X("TOP", 0.06)  # A photo's score for a word is the mean over this share of its patches.
 SEED_POWER = X("POW", 6.0)
 OBJECT_ABOVE, BACKGROUND_BELOW = (
-    X("FG", 0.6),
-    X("BG", 0.35),
+    X("FG", 0.55),
+    X("BG", 0.3),
 )  # Shares of a prototype map's peak. Patches between teach nothing.
 FEWEST_NEGATIVES = 5
 HIDDEN = 256

@@ -26,7 +26,7 @@ X = lambda k, d: type(d)(os.environ.get(k, d))
 class CAMBackbone(Backbone):
     """Takes normalised pixels [B, 3, H, W] or the encoder's stored features [B, D, H / 16, W / 16].
 
-    It outputs "features" at stride 16. With a `map_model` it also outputs the class "maps" at that stride, and
+    It outputs "features" at stride 16, and each cell's "likeness" and "binding" with every other. With a `map_model` it also outputs the class "maps" at that stride, and
     "presence" [B, C, 1, 1]. Neither the encoder nor the map model is trained, or part of a checkpoint.
     """
 
@@ -114,26 +114,24 @@ class CAMBackbone(Backbone):
         batch, rows, columns = grid.shape[:3]
         parts, model = self.encoder.split(grid.flatten(1, 2)), self.map_model
         patches = model.standardise(parts.patches) if model else parts.patches
-        padding = -1e4 * ~inside.reshape(batch, 1, -1)
         likeness = affinity.likeness(patches)
-        padding = padding.to(likeness.dtype)
-        likeness = likeness + padding
-        alike = likeness.softmax(-1)
-        cues = [shape_cues(alike, columns)]
+        padding = (-30 * ~inside.reshape(batch, 1, -1)).to(likeness.dtype)
+        alike = (likeness + padding).softmax(-1)
+        cues, binding = [shape_cues(alike, columns)], likeness
         if self.encoder.instance_heads:
-            together = affinity.binding(parts.queries, parts.keys, padding) + likeness * X("LK", 0.5)
-            cues.append(shape_cues(together.softmax(-1), columns))
-        outputs = {}
+            binding = affinity.binding(parts.queries, parts.keys, padding)
+            cues.append(shape_cues(binding.add(likeness, alpha=X("LK", 0.25)).softmax(-1), columns))
+        outputs = {"likeness": likeness.reshape(batch, -1, rows, columns)}
+        outputs["binding"] = binding.reshape(batch, -1, rows, columns)
         if model:
             maps = model.class_maps(patches, alike)
-            cues.append(X("FGC", 2.0) * maps.amax(-1, keepdim=True))
+            cues.append(X("FGC", 4.0) * maps.amax(-1, keepdim=True))
             outputs["maps"] = maps.transpose(1, 2).reshape(batch, -1, rows, columns)
             if not self.training:
-                classes = torch.arange(model.classes, device=grid.device)
-                outputs["presence"] = model.presence(patches, classes)[:, :, None, None]
+                outputs["presence"] = model.evidence(patches, maps)[:, :, None, None]
         else:
             cues.append(torch.zeros_like(cues[0][..., :1]))
-        return torch.cat(cues, dim=-1).reshape(batch, rows, columns, -1), outputs
+        return X("CUE", 2.0) * torch.cat(cues, dim=-1).reshape(batch, rows, columns, -1), outputs
 
 
 @BACKBONE_REGISTRY.register()

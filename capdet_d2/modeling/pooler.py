@@ -7,7 +7,7 @@ from torch import Tensor, nn
 SAMPLES = 2  # Points a bin and axis, as RoIAlign's sampling ratio.
 
 
-def _bin_weights(start: Tensor, end: Tensor, bins: int, cells: int) -> Tensor:
+def bin_weights(start: Tensor, end: Tensor, bins: int, cells: int) -> Tensor:
     """[R, bins, cells]: how much each bin of [start, end] reads from each cell. Outside the grid it reads zeros."""
     steps = (torch.arange(bins * SAMPLES, device=start.device) + 0.5) / (bins * SAMPLES)
     points = start[:, None] + (end - start)[:, None] * steps
@@ -41,8 +41,8 @@ class MatrixPooler(nn.Module):
             corners = photo_boxes.tensor / self.stride
             centre, half = (corners[:, 2:] + corners[:, :2]) / 2, (corners[:, 2:] - corners[:, :2]) * self.context / 2
             start, end = centre - half, centre + half
-            across = _bin_weights(start[:, 0], end[:, 0], self.size, width).to(grid.dtype)
-            down = _bin_weights(start[:, 1], end[:, 1], self.size, height).to(grid.dtype)
+            across = bin_weights(start[:, 0], end[:, 0], self.size, width).to(grid.dtype)
+            down = bin_weights(start[:, 1], end[:, 1], self.size, height).to(grid.dtype)
             weights = (down[:, :, None, :, None] * across[:, None, :, None, :]).reshape(-1, height * width)
             pooled.append((weights @ grid.flatten(1).T).reshape(-1, self.size, self.size, channels))
         return torch.cat(pooled).permute(0, 3, 1, 2)

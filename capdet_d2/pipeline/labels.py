@@ -6,6 +6,9 @@ from capdet_d2 import text
 from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
 
 FEWEST_MENTIONS = 5  # A class with fewer takes its hints for mentions.
+# Levels of a photo's evidence for a class.
+STANDS_ALONE, CONFIRMS_HINT, RAISES_DOUBT = 0.52, 0.3, 0.15
+REFUTES_BELOW = 0.05  # The class's own name is never refuted: it is all that a rare class has.
 
 
 def caption_labels(strength: np.ndarray) -> np.ndarray:
@@ -15,5 +18,13 @@ def caption_labels(strength: np.ndarray) -> np.ndarray:
     return np.where(strength == text.HINTED, np.where(is_rare, PRESENT, DOUBTFUL).astype(np.int8), labels)
 
 
-def labels_from_photos(cfg, store, labelled, model, maps_key, timings):
-    return labelled.labels
+def confirm(labels: np.ndarray, strength: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """Labels after a look at the photo, whose `evidence` for each class is in 0-1.
+
+    What a caption denies, or a list of tags leaves out, stays absent.
+    """
+    is_open = (labels != PRESENT) & (strength != text.ABSENT)
+    is_seen = evidence >= np.where(strength == text.HINTED, CONFIRMS_HINT, STANDS_ALONE)
+    is_refuted = (labels == PRESENT) & (strength != text.NAMED) & (evidence < REFUTES_BELOW)
+    labels = np.where((is_open & (evidence >= RAISES_DOUBT)) | is_refuted, DOUBTFUL, labels)
+    return np.where(is_open & is_seen, PRESENT, labels).astype(np.int8)

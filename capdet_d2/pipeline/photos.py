@@ -7,6 +7,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog
 
+import capdet_d2.data.builtin  # noqa: F401  (registers COCO and VOC)
 from capdet_d2.data.datasets import dataset_dicts, register_config_datasets
 from capdet_d2.errors import CapdetError
 from capdet_d2.files import digest, file_digest

@@ -14,7 +14,6 @@ from capdet_d2.errors import CapdetError
 from capdet_d2.labels import PRESENT
 from capdet_d2.pipeline.annotations import annotation, label_fields, polygons
 from capdet_d2.pipeline.held_out import hold_out
-from capdet_d2.pipeline.labels import labels_from_photos
 from capdet_d2.pipeline.map_stages import classes_from_captions, learn_maps
 from capdet_d2.pipeline.photos import TrainingPhoto, TrainingPhotos, gather_photos
 from capdet_d2.pipeline.pseudo_boxes import PhotoBoxes, pseudo_box_stage
@@ -76,10 +75,10 @@ def prepare(cfg: CfgNode, photos: TrainingPhotos | None = None) -> Prepared:
     held_out = hold_out(digests, labelled.labels == PRESENT, eligible, settings.HELD_OUT, settings.MAX_HELD_OUT)
     training = np.flatnonzero(~held_out)
     model, maps = learn_maps(cfg, photos, store, classes, labelled, training, timings)
-    labels = labels_from_photos(cfg, store, labelled, model, maps.key, timings)
 
-    boxes = pseudo_box_stage(cfg, photos, store, labels, model, maps.key, timings)
+    boxes = pseudo_box_stage(cfg, photos, store, labelled, model, maps.key, timings)
     found = boxes.collect(PhotoBoxes.of)
+    labels = np.stack([own.labels for own in found])
     dicts = []
     for index, entry in enumerate(photos.entries):
         if entry.boxes is None:
@@ -116,7 +115,7 @@ def _pseudo_annotations(entry: TrainingPhoto, found: PhotoBoxes, masks: np.ndarr
     size = entry.photo.width, entry.photo.height
     return [
         annotation(label, box, size, None if masks is None else masks[number]) | {"score": float(score)}
-        for number, (box, score, label) in enumerate(zip(*found, strict=True))
+        for number, (box, score, label) in enumerate(zip(found.boxes, found.scores, found.classes, strict=True))
     ]
 
 

@@ -15,8 +15,10 @@ from capdet_d2.config import settings_key
 from capdet_d2.encoders.store import FeatureStore, decode
 from capdet_d2.files import digest, file_digest
 from capdet_d2.labels import PRESENT
-from capdet_d2.maps import MapModel
+from capdet_d2.maps import MapModel, affinity
+from capdet_d2.pipeline.labels import confirm
 from capdet_d2.pipeline.photos import TrainingPhotos
+from capdet_d2.pipeline.words import Labelled
 from capdet_d2.records import Record
 from capdet_d2.stages import PhotoStage, Stage, Timings
 
@@ -27,6 +29,7 @@ class PhotoBoxes(NamedTuple):
     boxes: np.ndarray
     scores: np.ndarray
     classes: np.ndarray
+    labels: np.ndarray  # The photo's, for every class.
 
     @classmethod
     def of(cls, record: Record) -> "PhotoBoxes":
@@ -37,7 +40,7 @@ def pseudo_box_stage(
     cfg: CfgNode,
     photos: TrainingPhotos,
     store: FeatureStore,
-    labels: np.ndarray,
+    labelled: Labelled,
     model: MapModel,
     maps_key: str,
     timings: Timings,
@@ -49,7 +52,13 @@ def pseudo_box_stage(
         return index, *decode(photos.entries[index].photo.path), store.grid(index)
 
     def find(index: int, photo: Image.Image, size: tuple[int, int], grid: Tensor) -> Record:
-        wanted = np.flatnonzero((labels[index] == PRESENT) | settings.ALL_CLASSES)
+        labels = labelled.labels[index]
+        if cfg.CAPDET.LABELS.USE_PHOTO:
+            with viewer.autocast():
+                patches = viewer.patches(grid)
+                evidence = model.evidence(patches, model.class_maps(patches, affinity.alike(patches)))
+            labels = confirm(labels, labelled.mentions.strength[index], evidence.float().cpu().numpy())
+        wanted = np.flatnonzero((labels == PRESENT) | settings.ALL_CLASSES)
         classes = torch.from_numpy(wanted).to(grid.device)
         name = photos.entries[index].photo.file_name
         view = viewer.view(name, photo, size, grid, lambda patches, alike: model.class_maps(patches, alike, classes))
@@ -59,9 +68,12 @@ def pseudo_box_stage(
             "scores": found.scores,
             "classes": classes.cpu()[found.columns],
             "masks": found.masks,
+            "labels": torch.from_numpy(labels),
         }
 
     files = [file_digest(Path(name)) for name in (settings.PROPOSAL_FILE, settings.EDGE_MODEL) if name]
-    stage = Stage("pseudo boxes", 1, maps_key, settings_key(settings), cfg.CAPDET.MAPS.SCALES, files, timings=timings)
-    keys = [digest(e.digest, e.photo.file_name, row.tobytes()) for e, row in zip(photos.entries, labels, strict=True)]
+    own_settings = settings_key(settings), cfg.CAPDET.MAPS.SCALES, cfg.CAPDET.LABELS.USE_PHOTO
+    stage = Stage("pseudo boxes", 1, maps_key, labelled.key, own_settings, files, timings=timings)
+    # The same file may be there twice, with other captions.
+    keys = [digest(index, entry.digest) for index, entry in enumerate(photos.entries)]
     return PhotoStage(stage, keys, load, lambda batch: [find(*loaded) for loaded in batch])

@@ -70,7 +70,7 @@ def _clean_boxes(found: dict[int, PhotoBoxes], several: np.ndarray) -> set[tuple
     """(photo, box) pairs that are the only one of their class in the photo, and among the class's best."""
     by_class: dict[int, list[tuple[float, int, int]]] = {}
     for index, own in found.items():
-        for number, (box, score, label) in enumerate(zip(*own, strict=True)):
+        for number, (box, score, label) in enumerate(zip(own.boxes, own.scores, own.classes, strict=True)):
             is_alone = (own.classes == label).sum() == 1 and not several[index, label]
             if is_alone and np.sqrt(np.prod(box[2:] - box[:2])) >= SMALLEST_SIDE:
                 by_class.setdefault(label, []).append((-score, index, number))
