@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from capdet_d2 import NO_DETECTRON2, __version__
 from capdet_d2.errors import CapdetError
 
-COMMANDS = ("check", "train")
+COMMANDS = ("check", "train", "predict")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -37,9 +37,13 @@ def faults_explained() -> Iterator[None]:
         print("\ncapdet: stopped. The same command goes on from here.", file=sys.stderr)
         sys.exit(130)
     except ModuleNotFoundError as error:
-        if error.name != "detectron2":
+        if (error.name or "").partition(".")[0] != "detectron2":
             raise
         sys.exit(NO_DETECTRON2)
+    except RuntimeError as error:
+        if "gloo" not in str(error) and "NCCL" not in str(error):
+            raise
+        sys.exit(f"capdet: lost touch with another process. The same commands resume the run.\n{error}")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)

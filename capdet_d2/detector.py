@@ -3,31 +3,53 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
+from detectron2.data import Metadata
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
 from PIL import Image
 from torch import Tensor
 
 import capdet_d2.modeling  # noqa: F401  (registers the parts)
-from capdet_d2.boxes.selection import View, select_boxes
+from capdet_d2.boxes.selection import Selected, View, select_boxes
 from capdet_d2.boxes.views import Viewer
-from capdet_d2.encoders.store import decode
+from capdet_d2.encoders.store import DECODE_AT_LEAST
 from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.engine.mapper import PseudoGTMapper
 from capdet_d2.errors import CapdetError
 from capdet_d2.maps import MapModel
 from capdet_d2.progress import prefetched
-from capdet_d2.readers import load_photo
+from capdet_d2.readers import UnreadablePhoto, load_photo, photo_size
 from capdet_d2.records import read_stored
 from capdet_d2.run_folder import RunFolder, RunInfo
+from capdet_d2.tiles import Tile, check_tiles, merge_tiles, tile_boxes
 
 # A file, a PIL image, or an RGB array [H, W, 3].
 PhotoLike = str | Path | Image.Image | np.ndarray
+
+
+class Finding(NamedTuple):
+    """`photo` is upright and may be smaller than `instances.image_size`. `view` has the maps that were asked for."""
+
+    photo: Image.Image
+    instances: Instances
+    view: View | None
+
+
+class _Crop(NamedTuple):
+    """The part `box` of a photo, as decoded and as the pixels that the model starts from."""
+
+    photo: Image.Image
+    box: Tile
+    pixels: Tensor
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return _size_of(self.box)
 
 
 class Detector:
@@ -36,6 +58,7 @@ class Detector:
     def __init__(self, cfg: CfgNode, info: RunInfo) -> None:
         self.cfg, self.info = cfg, info
         self.classes = [entry.name for entry in info.classes]
+        self._class_indices = {name: index for index, name in enumerate(self.classes)}
         weights = read_stored(Path(cfg.MODEL.WEIGHTS))
         self.model = build_model(cfg).eval().requires_grad_(False)
         try:
@@ -50,34 +73,85 @@ class Detector:
         folder = RunFolder(run)
         return cls(folder.config(list(overrides)), folder.finished_info())
 
+    @property
+    def metadata(self) -> Metadata:
+        """The class names, for Detectron2's `Visualizer`."""
+        return Metadata(name="capdet", thing_classes=self.classes)
+
     def predict(
         self,
         photos: PhotoLike | Iterable[PhotoLike],
         classes: Sequence[str] | None = None,
         threshold: float | None = None,
+        tiles: int = 1,
     ) -> list[Instances]:
         """One `Instances` a photo, best first, in the upright photo's pixels. `pred_classes` index `classes`.
 
         `classes` are by default the run's. Without a `threshold`, each has its own; 0 keeps every box.
+        With `tiles` above 1, it also looks at that many overlapping tiles along the photo, to find small objects.
         """
-        return list(self.stream(photos, classes, threshold))
+        return list(self.stream(photos, classes, threshold, tiles))
 
     def stream(
         self,
         photos: PhotoLike | Iterable[PhotoLike],
         classes: Sequence[str] | None = None,
         threshold: float | None = None,
+        tiles: int = 1,
     ) -> Iterator[Instances]:
         """As `predict`, one photo at a time. The next photos are decoded meanwhile."""
-        words = self._word_indices(classes)
-        floors = torch.tensor([self._threshold(word) if threshold is None else threshold for word in words.tolist()])
-        photos = [photos] if isinstance(photos, PhotoLike) else photos
-        return (self._detect(*loaded, words, floors) for loaded in prefetched(self._load, photos))
+        return map(_instances, self.examine(photos, classes, threshold, tiles))
+
+    def examine(
+        self,
+        photos: PhotoLike | Iterable[PhotoLike],
+        classes: Sequence[str] | None = None,
+        threshold: float | None = None,
+        tiles: int = 1,
+        maps: Sequence[str] = (),
+    ) -> Iterator[Finding | UnreadablePhoto]:
+        """As `stream`, with what pictures need. A photo that cannot be read yields its error, and the rest go on."""
+        check_tiles(tiles)
+        words, mapped = self._word_indices(classes), self._word_indices(maps)
+        floors = self._floors(words, threshold)
+
+        def load(source: PhotoLike) -> list[_Crop] | UnreadablePhoto:
+            try:
+                return self._load(source, tiles)
+            except UnreadablePhoto as error:
+                return error
+
+        return (
+            crops if isinstance(crops, UnreadablePhoto) else self._examine(crops, words, floors, mapped)
+            for crops in prefetched(load, [photos] if isinstance(photos, PhotoLike) else photos)
+        )
+
+    def recall(self, path: Path, maps: Sequence[str]) -> Finding:
+        """As `examine` for one training photo, from the feature store if it is there."""
+        (crop,) = self._load(path)
+        words, grid = self._word_indices(None), None
+        if self._mapper.encoder:
+            entry = {"file_name": path, "width": crop.size[0], "height": crop.size[1], "stored": True}
+            grid = cast(dict[str, Tensor], self._mapper(entry))["features"].permute(1, 2, 0)
+        return self._examine([crop], words, self._floors(words, None), self._word_indices(maps), grid)
 
     def view(self, photo: PhotoLike, words: Sequence[str]) -> View:
         """The photo with `maps` [len(words), rows, columns]."""
-        decoded, size, _ = self._load(photo)
-        return self._view(decoded, size, self._encode(decoded, size), self._word_indices(words))
+        (crop,) = self._load(photo)
+        return self._view(crop, self._encode(crop), self._word_indices(words))
+
+    def ranked_boxes(self, view: View) -> Selected:
+        """The boxes that the view's maps give, best first, picked as pseudo boxes are."""
+        settings = self.cfg.CAPDET.BOXES.clone()
+        if settings.PROPOSALS == "proposal_file":  # It lists only the training photos.
+            settings.PROPOSALS = "edge_boxes"
+        settings.TOP_K *= len(view.maps)
+        return select_boxes(view, settings)
+
+    @cached_property
+    def learned(self) -> Tensor:
+        """For each class, whether it had a box to learn from. Any other can only be a false alarm."""
+        return torch.tensor([entry.pseudo_boxes > 0 for entry in self.info.classes])
 
     @cached_property
     def _viewer(self) -> Viewer:
@@ -86,64 +160,102 @@ class Detector:
         return Viewer(self.cfg, model.to(self.cfg.MODEL.DEVICE))
 
     def _word_indices(self, classes: Sequence[str] | None) -> Tensor:
-        if classes is None:
-            return torch.arange(len(self.classes))
-        return self._viewer.model.find([classes] if isinstance(classes, str) else classes).cpu()
+        names = self.classes if classes is None else [classes] if isinstance(classes, str) else classes
+        if set(names) <= self._class_indices.keys():
+            return torch.tensor([self._class_indices[name] for name in names], dtype=torch.long)
+        return self._viewer.model.find(names).cpu()
 
-    def _threshold(self, word: int) -> float:
-        return self.info.classes[word].threshold if word < len(self.classes) else self.info.word_threshold
+    def _floors(self, words: Tensor, threshold: float | None) -> Tensor:
+        if threshold is None:
+            own = [*(entry.threshold for entry in self.info.classes), self.info.word_threshold]
+            return torch.tensor(own)[words.clamp(max=len(self.classes))]
+        if not 0 <= threshold <= 1:
+            raise CapdetError(f"The threshold must be from 0 to 1, as scores are, not {threshold:g}.")
+        return torch.full(words.shape, float(threshold))
 
-    def _load(self, source: PhotoLike) -> tuple[Image.Image, tuple[int, int], Tensor]:
-        """The photo, its true size, and the pixels that the model starts from."""
-        encoder = self._mapper.encoder
-        if isinstance(source, str | Path) and encoder:
-            photo, size = decode(Path(source))
+    def _load(self, source: PhotoLike, tiles: int = 1) -> list[_Crop]:
+        """The whole photo, then its tiles."""
+        if isinstance(source, str | Path) and self._mapper.encoder:
+            photo, size = load_photo(source, at_least=DECODE_AT_LEAST * tiles), photo_size(source)
         else:
-            photo = load_photo(Image.fromarray(source) if isinstance(source, np.ndarray) else source)
+            photo = load_photo(_from_array(source) if isinstance(source, np.ndarray) else source)
             size = photo.size
-        return photo, size, encoder.pixels(photo, size) if encoder else self._mapper.image_input(np.asarray(photo))[0]
+        crops = []
+        for index, box in enumerate(dict.fromkeys([(0, 0, *size), *tile_boxes(*size, tiles)])):
+            left, top, right, bottom = (round(side * photo.width / size[0]) for side in box)
+            part, own_size = photo.crop((left, top, right, bottom)) if index else photo, _size_of(box)
+            encoder = self._mapper.encoder
+            pixels = encoder.pixels(part, own_size) if encoder else self._mapper.image_input(np.asarray(part))[0]
+            crops.append(_Crop(part, box, pixels))
+        return crops
 
-    def _encode(self, photo: Image.Image, size: tuple[int, int]) -> Tensor:
+    def _encode(self, crop: _Crop) -> Tensor:
         encoder = build_encoder(self.cfg)
-        return encoder(encoder.pixels(photo, size)[None])[0][0].float()
+        pixels = crop.pixels if self._mapper.encoder else encoder.pixels(crop.photo, crop.size)
+        return encoder(pixels[None])[0][0].float()
 
     @torch.no_grad()
-    def _detect(
-        self, photo: Image.Image, size: tuple[int, int], pixels: Tensor, words: Tensor, floors: Tensor
-    ) -> Instances:
-        encoder = self._mapper.encoder
-        grid = encoder(pixels[None])[0][0].float() if encoder else None
-        inputs = {"image": pixels} if grid is None else {"features": grid.permute(2, 0, 1)}
-        found = self.model([inputs | {"width": size[0], "height": size[1]}])[0]["instances"].to("cpu")
-        # A class without a box to learn from can only be a false alarm.
-        learned = torch.tensor([entry.pseudo_boxes > 0 for entry in self.info.classes])[found.pred_classes]
-        rows, columns = ((found.pred_classes[:, None] == words) & learned[:, None]).nonzero().unbind(1)
+    def _examine(
+        self, crops: list[_Crop], words: Tensor, floors: Tensor, mapped: Tensor, grid: Tensor | None = None
+    ) -> Finding:
+        whole, *tiles = crops
+        if grid is None and len(mapped):
+            grid = self._encode(whole)
+        found = self._detect(whole, words, grid)
+        if tiles:
+            by_tile = {tile.box: self._detect(tile, words) for tile in tiles}
+            found = merge_tiles(found, by_tile, self.cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST)
+        order = found.scores.argsort(descending=True, stable=True)
+        found = found[order[found.scores[order] >= floors[found.pred_classes[order]]]]
+        return Finding(whole.photo, found, self._view(whole, grid, mapped) if grid is not None else None)
+
+    def _detect(self, crop: _Crop, words: Tensor, grid: Tensor | None = None) -> Instances:
+        """In the crop's own pixels."""
+        if self._mapper.encoder:
+            grid = self._encode(crop) if grid is None else grid
+            inputs = {"features": grid.permute(2, 0, 1)}
+        else:
+            inputs = {"image": crop.pixels}
+        found = self.model([inputs | {"width": crop.size[0], "height": crop.size[1]}])[0]["instances"].to("cpu")
+        is_wanted = (found.pred_classes[:, None] == words) & self.learned[found.pred_classes, None]
+        rows, columns = is_wanted.nonzero().unbind(1)
         found = found[rows]
         found.pred_classes = columns
         others = (words >= len(self.classes)).nonzero()[:, 0]
         if len(others):
-            by_maps = self._find_words(photo, size, self._encode(photo, size) if grid is None else grid, words[others])
+            by_maps = self._find_words(crop, self._encode(crop) if grid is None else grid, words[others])
             by_maps.pred_classes = others[by_maps.pred_classes]
             found = Instances(found.image_size, **{name: found.get(name) for name in by_maps.get_fields()})
             found = Instances.cat([found, by_maps])
-        order = found.scores.argsort(descending=True, stable=True)
-        return found[order[found.scores[order] >= floors[found.pred_classes[order]]]]
+        return found
 
-    def _view(self, photo: Image.Image, size: tuple[int, int], grid: Tensor, words: Tensor) -> View:
+    def _view(self, crop: _Crop, grid: Tensor, words: Tensor) -> View:
         draw = partial(self._viewer.model.word_maps, words=words.to(grid.device))
-        return self._viewer.view("", photo, size, grid, draw)
+        return self._viewer.view("", crop.photo, crop.size, grid, draw)
 
-    def _find_words(self, photo: Image.Image, size: tuple[int, int], grid: Tensor, words: Tensor) -> Instances:
+    def _find_words(self, crop: _Crop, grid: Tensor, words: Tensor) -> Instances:
         """The detector learned other words as background, so their boxes come from the maps, as pseudo boxes do."""
-        settings = self.cfg.CAPDET.BOXES.clone()
-        if settings.PROPOSALS == "proposal_file":  # It lists only the training photos.
-            settings.PROPOSALS = "edge_boxes"
-        settings.TOP_K *= len(words)
-        found = select_boxes(self._view(photo, size, grid, words), settings)
+        found = self.ranked_boxes(self._view(crop, grid, words))
         presence = self._viewer.model.presence(self._viewer.patches(grid), words.to(grid.device)).cpu()
         return Instances(
-            size[::-1],
-            pred_boxes=Boxes(found.boxes * torch.tensor(size * 2)),
+            crop.size[::-1],
+            pred_boxes=Boxes(found.boxes * torch.tensor(crop.size * 2)),
             scores=(found.scores * presence[found.columns]).clamp(0, 1),
             pred_classes=found.columns,
         )
+
+
+def _size_of(box: Tile) -> tuple[int, int]:
+    return box[2] - box[0], box[3] - box[1]
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    if array.dtype != np.uint8 or not array.size or not (array.ndim == 2 or array.shape[2:] in ((3,), (4,))):
+        raise CapdetError(f"A photo as an array must be uint8 RGB [H, W, 3], not {array.dtype} {list(array.shape)}.")
+    return Image.fromarray(array)
+
+
+def _instances(result: Finding | UnreadablePhoto) -> Instances:
+    if isinstance(result, UnreadablePhoto):
+        raise result
+    return result.instances

@@ -1,0 +1,40 @@
+"""The flags that name a run and what to look for, shared by the commands that use a trained detector."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from capdet_d2.detector import Detector
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be 1 or more, not {text}")
+    return int(text)
+
+
+def add_run_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="the --output of a training")
+
+
+def add_moved_photos_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--images", type=Path, metavar="DIR", help="where the training photos are, if they were moved")
+
+
+def add_detection_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--classes", type=Path, metavar="FILE", help="the words to find (default: the run's classes)")
+    parser.add_argument(
+        "--tiles", type=positive, default=1, metavar="N", help="also look at N tiles along the photo, for small objects"
+    )
+
+
+def load_detector(args: argparse.Namespace) -> tuple["Detector", list[str] | None]:
+    """The run's detector, and the names in --classes."""
+    from capdet_d2.readers import read_classes
+
+    classes = [entry.name for entry in read_classes(args.classes)] if args.classes else None
+
+    from capdet_d2.detector import Detector
+
+    return Detector.load(args.run), classes

@@ -1,0 +1,1 @@
+"""What a detector finds, as files and pictures."""
