@@ -9,6 +9,7 @@ from detectron2.checkpoint import DetectionCheckpointer
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.files import write_text
+from capdet_d2.modeling import hub_weights
 from capdet_d2.records import read_stored
 
 
@@ -35,4 +36,6 @@ class SafeCheckpointer(DetectionCheckpointer):
             raise CapdetError(
                 f"The checkpoint {filename} is damaged, or holds more than weights. Start again with --overwrite."
             ) from error
+        if hub_weights.TRAINED_ON in loaded:
+            hub_weights.check_fit(self.model, loaded)
         return loaded if "model" in loaded else {"model": loaded}
