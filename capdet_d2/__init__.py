@@ -64,4 +64,5 @@ if Path(getattr(sys.modules["__main__"], "__file__", None) or "").stem != "capde
     if importlib.util.find_spec("detectron2") is None:
         raise ModuleNotFoundError(NO_DETECTRON2, name="detectron2")
     importlib.import_module(f"{__name__}.modeling")
-    importlib.import_module(f"{__name__}.data.datasets")
+    importlib.import_module(f"{__name__}.modeling.hub_weights")
+    importlib.import_module(f"{__name__}.data.builtin")

@@ -13,6 +13,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
 from capdet_d2.data.coco_format import as_coco
+from capdet_d2.data.voc import read_voc
 from capdet_d2.errors import CapdetError
 from capdet_d2.files import cache_dir, digest, write_json
 from capdet_d2.readers import Photo, ReadOptions, read_boxes, read_classes, read_collection
@@ -87,9 +88,16 @@ def register_config_datasets(cfg: CfgNode) -> None:
             MetadataCatalog.get(entry["name"]).entry = dict(entry)
 
 
+def is_voc(name: str) -> bool:
+    return all(MetadataCatalog.get(name).get(key) for key in ("dirname", "split", "year"))
+
+
 def dataset_dicts(name: str) -> list[dict[str, Any]]:
     if name not in DatasetCatalog:
         raise CapdetError(f"There is no dataset {name!r}. List it in CAPDET.DATASETS, or register it from Python.")
+    if is_voc(name):
+        metadata = MetadataCatalog.get(name)
+        return read_voc(Path(metadata.dirname), metadata.split, metadata.thing_classes)
     return DatasetCatalog.get(name)
 
 

@@ -16,8 +16,9 @@ from detectron2.utils import comm
 from torch import nn
 
 import capdet_d2.modeling  # noqa: F401  (registers the parts)
+from capdet_d2.data.datasets import dataset_dicts
 from capdet_d2.engine.checkpoints import SafeCheckpointer
-from capdet_d2.engine.evaluator import MatchedCOCOEvaluator
+from capdet_d2.engine.evaluator import MatchedEvaluator
 from capdet_d2.engine.mapper import PseudoGTMapper
 from capdet_d2.errors import CapdetError
 from capdet_d2.pipeline.prepare import Prepared, prepare
@@ -46,7 +47,7 @@ class Trainer(DefaultTrainer):
         model = create_ddp_model(model, broadcast_buffers=False, **devices)
         self._trainer = (AMPTrainer if cfg.SOLVER.AMP.ENABLED else SimpleTrainer)(model, loader, optimizer)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
-        self.start_iter, self.max_iter = 0, cfg.SOLVER.MAX_ITER
+        self.iter, self.start_iter, self.max_iter = 0, 0, cfg.SOLVER.MAX_ITER
         self.register_hooks(self.build_hooks())
 
     @classmethod
@@ -62,12 +63,12 @@ class Trainer(DefaultTrainer):
 
     @classmethod
     def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> Any:
-        return build_detection_test_loader(cfg, dataset_name, mapper=PseudoGTMapper(cfg, is_train=False))
+        return build_detection_test_loader(dataset_dicts(dataset_name), mapper=PseudoGTMapper(cfg, is_train=False))
 
     @classmethod
-    def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> MatchedCOCOEvaluator:
+    def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> MatchedEvaluator:
         folder = Path(cfg.OUTPUT_DIR) / "inference" / dataset_name
-        return MatchedCOCOEvaluator(dataset_name, cfg.CAPDET.CLASSES, output_dir=str(folder))
+        return MatchedEvaluator(dataset_name, cfg.CAPDET.CLASSES, output_dir=str(folder))
 
     def build_hooks(self) -> list[HookBase]:
         cfg = self.cfg
@@ -79,6 +80,17 @@ class Trainer(DefaultTrainer):
         if comm.is_main_process():
             own += [hooks.PeriodicWriter(self.build_writers(), period=20), _ProgressBar()]
         return own
+
+    def resume_or_load(self, resume: bool = True) -> None:
+        """Machines need no shared disk: the others take the first one's weights, optimizer and step."""
+        if comm.is_main_process():
+            super().resume_or_load(resume)
+        if comm.get_world_size() > 1:
+            model = self.checkpointer.model
+            own = (model.state_dict(), self.state_dict(), self.start_iter) if comm.is_main_process() else None
+            weights, state, self.start_iter = comm.all_gather(own)[0]
+            model.load_state_dict(weights)
+            self.load_state_dict(state)
 
     def train(self) -> None:
         # Detectron2 logs a traceback before it raises, and the caller has a better message.
