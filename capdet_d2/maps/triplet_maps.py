@@ -11,6 +11,7 @@ from detectron2.config import CfgNode
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from capdet_d2.errors import CapdetError
 from capdet_d2.maps.examples import Examples
 from capdet_d2.maps.model import MAP_MODEL_REGISTRY, MapModel
 from capdet_d2.maps.triplet import RegionWordModel, retrieval_accuracy, semi_hard_triplet_loss
@@ -44,6 +45,8 @@ class TripletMaps(MapModel):
         counts = Counter(token for texts in examples.captions for text in texts for token in tokenize(text))
         named = (token for name in words for token in tokenize(name))
         tokens = list(dict.fromkeys([*(token for token, _ in counts.most_common(MAX_TOKENS)), *named]))
+        if not counts:
+            raise CapdetError("TripletMaps learn from captions, and these photos have none. Use PrototypeMaps.")
         vectors = word_vectors(settings.WORD_VECTORS, tokens, settings.DIMENSIONS)
         model = cls(words, classes, len(examples.mean), tokens, vectors.shape[1])
         model.matcher.word_embedding.weight.data.copy_(vectors)
@@ -61,8 +64,7 @@ class TripletMaps(MapModel):
     def presence(self, patches: Tensor, words: Tensor) -> Tensor:
         """Eq. 2 for a caption of one word, moved from -1..1 to 0..1."""
         patches = patches.float()
-        table = self.matcher.word_embedding.weight
-        vectors = torch.stack([table[self.phrases[word]].mean(0) for word in words.tolist()])
+        vectors = self.matcher.phrase_vectors([self.phrases[word] for word in words.tolist()])
         weights = self.matcher.region_scorer(patches).float().softmax(-2)
         return ((self.matcher.region_word_similarity(patches, vectors) * weights).sum(-2) + 1) / 2
 
@@ -95,11 +97,21 @@ class TripletMaps(MapModel):
 
 
 def match_captions(
-    matcher: RegionWordModel, regions: Tensor, captions: Sequence[Sequence[int]], margin: float
+    matcher: RegionWordModel,
+    regions: Tensor,
+    captions: Sequence[Sequence[int]],
+    margin: float,
+    region_mask: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The triplet loss and the retrieval accuracy of regions [B, R, D] and each photo's caption, as token ids."""
+    """The triplet loss and the retrieval accuracy of regions [B, R, D] and each photo's caption, as token ids.
+
+    Photos whose caption is empty, such as boxed ones, take no part.
+    """
     rows = [torch.tensor([*sorted(caption), -1]) for caption in captions]
     ids = pad_sequence(rows, batch_first=True, padding_value=-1).to(regions.device)
-    same = (ids[:, None] == ids).all(-1)
-    similarity = matcher(regions, regions.new_ones(regions.shape[:2], dtype=torch.bool), ids, ids >= 0).float()
+    if region_mask is None:
+        region_mask = regions.new_ones(regions.shape[:2], dtype=torch.bool)
+    captioned = ids[:, 0] >= 0
+    similarity = matcher(regions, region_mask, ids, ids >= 0).float()[captioned][:, captioned]
+    same = (ids[captioned, None] == ids[captioned]).all(-1)
     return semi_hard_triplet_loss(similarity, margin, same), retrieval_accuracy(similarity, same)

@@ -3,23 +3,53 @@
 from typing import Any
 
 import torch
+from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
 from detectron2.structures import ImageList
 
+from capdet_d2.config import capdet_settings
 from capdet_d2.encoders.vision import CELL
+from capdet_d2.errors import CapdetError
+from capdet_d2.modeling.backbone import CAMBackbone
+from capdet_d2.modeling.joint_maps import JointMapLoss
 
 
 @META_ARCH_REGISTRY.register()
 class StoredFeatureRCNN(GeneralizedRCNN):
     """Each input has "features" [D, rows, columns], whose boxes count 16 pixels a cell, or a usual "image".
 
-    It needs the CAM backbone, and computes in the encoder's precision.
+    It needs the CAM backbone, and computes in the encoder's precision. A `map_loss` also reads "captions".
     """
+
+    @configurable
+    def __init__(self, *, map_loss: JointMapLoss | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.map_loss = map_loss
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        arguments, triplet = super().from_config(cfg), capdet_settings(cfg).TRIPLET
+        backbone = arguments["backbone"]
+        if not isinstance(backbone, CAMBackbone):
+            raise CapdetError(
+                f"{cfg.MODEL.BACKBONE.NAME} cannot read stored features. Set MODEL.META_ARCHITECTURE to "
+                "GeneralizedRCNN, or start from a config in plugins/."
+            )
+        if triplet.JOINT_WEIGHT:
+            channels = backbone.output_shape()["features"].channels
+            arguments["map_loss"] = JointMapLoss(backbone.map_model, channels, triplet.MARGIN, triplet.JOINT_WEIGHT)
+        return arguments
 
     def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
         dtype = self.backbone.encoder.dtype
         with torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=dtype == torch.bfloat16):
-            return super().forward(batched_inputs)
+            if not self.training or self.map_loss is None:
+                return super().forward(batched_inputs)
+            # GeneralizedRCNN keeps the backbone's output to itself.
+            outputs: dict[str, torch.Tensor] = {}
+            with self.backbone.register_forward_hook(lambda module, inputs, output: outputs.update(output)):
+                losses = super().forward(batched_inputs)
+            return losses | self.map_loss(outputs["features"], [photo.get("captions", ()) for photo in batched_inputs])
 
     def preprocess_image(self, batched_inputs: list[dict[str, Any]]) -> ImageList:
         grids, sizes = [], []

@@ -1,0 +1,42 @@
+# The method of Ye et al. (2018), on the default encoder. docs/paper.md names each departure from the paper.
+_BASE_: default.yaml
+MODEL:
+  ROI_HEADS:
+    NAME: FactorizedROIHeads
+    IOU_THRESHOLDS: [0.5]  # The boxes that enter Eq. 10.
+CAPDET:
+  WORDS:
+    EXACT_MATCH: true
+  MAPS:
+    NAME: TripletMaps
+    SCALES: [1.0]
+  TRIPLET:
+    DIMENSIONS: 50
+    MARGIN: 0.1
+    LEARNING_RATE: 0.003
+    BATCH_SIZE: 32
+    STEPS: 1000  # The paper takes 200,000, on 82,783 photos.
+    JOINT_WEIGHT: 0.0
+  LABELS:
+    USE_PHOTO: false
+  BOXES:
+    PROPOSALS: edge_boxes
+    PROPOSAL_COUNT: 300
+    MAP_EDGE_WEIGHT: 0.0
+    CRITERION: edge_gradient
+    MARGIN: 0.02
+    BETA: 0.005
+    SMOOTHING: 32
+    ALL_CLASSES: true
+    # The paper gives neither. Its Fig. 9 shows three boxes a photo.
+    NMS_THRESH: 0.5
+    TOP_K: 3
+  SCENES:
+    PER_PHOTO: 0.0
+  HEAD:
+    MIL_WEIGHT: 1.0
+    CLASS_WEIGHT: 0.0
+    NMS_BY_OBJECTNESS: true
+    POOLER_CONTEXT: 1.0
+    MAP_POWER: 0.0
+    PRESENCE_POWER: 0.0
