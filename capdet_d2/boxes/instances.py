@@ -69,7 +69,7 @@ def best_cut(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
     degrees = weights.sum(1)
     scale = degrees**-0.5
     second_largest = [len(weights) - 2] * 2
-    fiedler = scipy.linalg.eigh(scale[:, None] * weights * scale, subset_by_index=second_largest)[1][:, 0]
+    fiedler = scipy.linalg.eigh(scale[:, None] * weights * scale, subset_by_index=second_largest, driver="evx")[1][:, 0]
     order = np.argsort(fiedler * scale)
     volumes = degrees[order].astype(np.float64).cumsum()
     cuts = volumes - 2 * np.tril(weights[np.ix_(order, order)]).sum(1, dtype=np.float64).cumsum()

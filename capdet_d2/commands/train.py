@@ -39,11 +39,16 @@ def train_and_summarise(cfg: "CfgNode", overwrite: bool = False, resume: bool = 
     from detectron2.utils import comm
 
     from capdet_d2.cli import faults_explained
+    from capdet_d2.detector import Detector
     from capdet_d2.engine.training import train
+    from capdet_d2.report import REPORT, has_report, write_report
     from capdet_d2.summary import summarise
 
     with faults_explained():
         folder = train(cfg, overwrite=overwrite, resume=resume)
         if comm.is_main_process():
-            print(summarise(folder))
+            print(summarise(folder), flush=True)
+            if not has_report(folder):
+                write_report(folder, detector=Detector.load(folder.path, ["MODEL.DEVICE", cfg.MODEL.DEVICE]))
+            print(f"See which classes to trust in {folder.path / REPORT}.")
             print(f"Next: capdet predict {shlex.quote(str(folder.path))} PHOTOS --output predictions")

@@ -14,6 +14,12 @@ def is_made_by(folder: Path, command: str) -> bool:
     return _marker(folder, command).is_file()
 
 
+def check_new(paths: Sequence[Path], overwrite: bool) -> None:
+    for path in paths:
+        if path.exists() and not overwrite:
+            raise CapdetError(f"{path} exists. Give another --output, or replace it with --overwrite.")
+
+
 def check_free(folder: Path, command: str) -> None:
     """Refuses a folder that holds files which `command` did not put there."""
     if folder.exists() and not is_made_by(folder, command) and (not folder.is_dir() or any(folder.iterdir())):

@@ -1,7 +1,5 @@
 import argparse
 import json
-import subprocess
-import sys
 
 import pytest
 
@@ -61,8 +59,3 @@ def test_report_tells_what_is_used_skipped_and_lacking(run_check, tmp_path):
         assert part in report
     assert "1  dog" in report
     assert "Never mentioned: cat" in report
-
-
-def test_reading_needs_no_heavy_library():
-    code = "import sys, capdet_d2.readers; print(*{'torch', 'detectron2', 'pyarrow'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -1,0 +1,133 @@
+"""A run's pseudo boxes as a COCO or YOLO dataset, to be corrected in a labelling tool or trained on elsewhere."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import yaml
+
+from capdet_d2.errors import CapdetError
+from capdet_d2.files import write_json, write_text
+from capdet_d2.outputs.places import check_free, check_new, claim, distinct_stems
+from capdet_d2.outputs.training_boxes import BoxedPhoto, read_training_boxes
+from capdet_d2.progress import prefetched, progress_bar
+from capdet_d2.readers import Skipped, UnreadablePhoto, load_photo
+from capdet_d2.readers.photos import open_photo, photo_orientation
+from capdet_d2.readers.records import describe_skipped
+from capdet_d2.run_folder import RunFolder
+
+# Each format's folders and files. The file that a reader starts from is moved into place last.
+_FOLDERS = {"coco": ["images"], "yolo": ["images", "labels"]}
+_FILES = {"coco": ["annotations.json"], "yolo": ["classes.txt", "data.yaml"]}
+_PLAIN = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}  # What every labelling tool opens.
+
+
+class Exported(NamedTuple):
+    path: Path  # What `capdet train --boxes` takes.
+    photos: int
+    skipped: list[Skipped]
+
+
+def export_dataset(
+    run: RunFolder, kind: Literal["coco", "yolo"], output: Path, *, images: Path | None = None, overwrite: bool = False
+) -> Exported:
+    """A folder with upright copies of the photos; or, for COCO into a .json, the boxes alone."""
+    names, photos = [entry.name for entry in run.finished_info().classes], read_training_boxes(run, images)
+    if kind == "coco" and output.suffix.lower() == ".json":
+        check_new([output], overwrite)
+        _write_coco(output, photos, names)
+        return Exported(output, len(photos), [])
+
+    entries = _FOLDERS[kind] + _FILES[kind]
+    for name in _FOLDERS[kind]:
+        check_free(output / name, "export")
+    check_new([output / name for name in entries], overwrite)
+    old_photos = (output / "images").resolve()
+    if old_photos.exists() and any(photo.path.resolve().is_relative_to(old_photos) for photo in photos):
+        raise CapdetError(f"The run was trained on the photos in {output / 'images'}. Give another --output.")
+    if output.is_file():
+        raise CapdetError(f"{output} is a file. Give a folder as --output.")
+    output.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=output) as partial:
+        draft = Path(partial)
+        for name in _FOLDERS[kind]:
+            claim(draft / name, "export")
+        copies, skipped = _copy_photos(photos, draft / "images")
+        if kind == "coco":
+            _write_coco(draft / entries[-1], copies, names)
+        else:
+            _write_yolo(draft, copies, names)
+        for name in reversed(entries):
+            if (output / name).exists():
+                (output / name).rename(draft / f"old-{name}")
+        for name in entries:
+            (draft / name).rename(output / name)
+    return Exported(output / entries[-1], len(copies), skipped)
+
+
+def _copy_photos(photos: Sequence[BoxedPhoto], folder: Path) -> tuple[list[BoxedPhoto], list[Skipped]]:
+    """Into one flat folder, since many tools look no deeper."""
+
+    def copy(photo: BoxedPhoto, stem: str) -> BoxedPhoto | Skipped:
+        suffix = photo.path.suffix if photo.path.suffix.lower() in _PLAIN else ".jpg"
+        target = folder / (stem + suffix)
+        try:
+            photo.check()
+            if _is_plain(photo.path):
+                shutil.copyfile(photo.path, target)
+            else:
+                load_photo(photo.path).save(target, quality=95)
+        except UnreadablePhoto as error:
+            return Skipped(photo.file_name, error.reason)
+        return replace(photo, file_name=target.name)
+
+    stems = distinct_stems([photo.file_name.encode(errors="replace").decode() for photo in photos], separator="_")
+    results = []
+    with progress_bar("photos", len(photos)) as bar:
+        for result in prefetched(lambda pair: copy(*pair), zip(photos, stems, strict=True)):
+            results.append(result)
+            bar.update()
+    skipped = [result for result in results if isinstance(result, Skipped)]
+    if len(skipped) == len(results):
+        head = "None of the training photos can be read. If they were moved, name their folder with --images."
+        raise CapdetError("\n".join([head, *describe_skipped(skipped)]))
+    return [result for result in results if isinstance(result, BoxedPhoto)], skipped
+
+
+def _is_plain(path: Path) -> bool:
+    """Whether a tool that ignores EXIF, transparency and deep colour sees the pixels that we do."""
+    with open_photo(path) as image:
+        is_simple = image.mode in ("RGB", "L") and not image.has_transparency_data
+        is_usual = image.format == _PLAIN.get(path.suffix.lower())
+    return is_simple and is_usual and photo_orientation(path) == 1
+
+
+def _write_coco(path: Path, photos: Sequence[BoxedPhoto], names: Sequence[str]) -> None:
+    images, annotations = [], []
+    for number, photo in enumerate(photos, 1):
+        images.append({"id": number, "file_name": photo.file_name, "width": photo.size[0], "height": photo.size[1]})
+        for box in photo.boxes:
+            annotations.append(
+                {"id": len(annotations) + 1, "image_id": number, "category_id": box.label + 1, "bbox": box.bbox}
+                | {"area": round(box.bbox[2] * box.bbox[3], 2), "iscrowd": int(box.crowd), "segmentation": []}
+                | ({} if box.score is None else {"score": box.score})
+            )
+    categories = [{"id": number, "name": name, "supercategory": ""} for number, name in enumerate(names, 1)]
+    write_json(path, {"info": {}, "licenses": [], "images": images, "annotations": annotations, "categories": categories})
+
+
+def _write_yolo(folder: Path, photos: Sequence[BoxedPhoto], names: Sequence[str]) -> None:
+    for photo in photos:
+        lines = []
+        for box in photo.boxes:
+            if not box.crowd:  # The format cannot tell a crowd from one object.
+                left, top, right, bottom = photo.shares(box)
+                values = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+                lines.append(f"{box.label} {' '.join(f'{value:.6f}' for value in values)}\n")
+        (folder / "labels" / f"{Path(photo.file_name).stem}.txt").write_text("".join(lines))
+    write_text(folder / "classes.txt", "".join(f"{' '.join(name.split())}\n" for name in names))
+    settings = {"train": "images", "val": "images", "nc": len(names), "names": list(names)}
+    write_text(folder / "data.yaml", yaml.safe_dump(settings, sort_keys=False))

@@ -1,0 +1,63 @@
+"""The photos and boxes that a run trained on, read back from its folder."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from capdet_d2.errors import CapdetError
+from capdet_d2.readers import UnreadablePhoto, photo_size, read_json
+from capdet_d2.run_folder import RunFolder
+
+
+class TrainingBox(NamedTuple):
+    label: int  # Index of the run's class.
+    bbox: list[float]  # x, y, width, height in the upright photo's pixels.
+    score: float | None  # A real box has none.
+    crowd: bool
+
+
+@dataclass(frozen=True)
+class BoxedPhoto:
+    file_name: str
+    path: Path
+    size: tuple[int, int]
+    captions: list[str]
+    labels: list[int]
+    held_out: bool
+    boxes: list[TrainingBox] = field(default_factory=list)
+
+    def shares(self, box: TrainingBox) -> list[float]:
+        """The box as xyxy shares of the photo."""
+        x, y, width, height = box.bbox
+        corners = x, y, x + width, y + height
+        return [min(max(corner / side, 0), 1) for corner, side in zip(corners, self.size * 2, strict=True)]
+
+    def check(self) -> None:
+        """Raises UnreadablePhoto if the file is gone, or is plainly not the one that was boxed."""
+        if photo_size(self.path) != self.size:
+            raise UnreadablePhoto(f"{self.path} has changed since the training.", "photo has another size now")
+
+
+def read_training_boxes(run: RunFolder, images: Path | None = None) -> list[BoxedPhoto]:
+    """`images` is the photos' folder, if they have been moved."""
+    if images and not images.is_dir():
+        raise CapdetError(f"{images} is not a folder. Give the folder that holds the training photos.")
+    classes, content = range(len(run.finished_info().classes)), read_json(run.pseudo_boxes_file)
+    try:
+        photos = {}
+        for image in content["images"]:
+            moved = images and images / image["file_name"]
+            photos[image["id"]] = BoxedPhoto(
+                image["file_name"],
+                moved if moved and moved.is_file() else Path(image["path"]),
+                (image["width"], image["height"]),
+                image["captions"],
+                [classes[label - 1] for label in image["labels"]],
+                image["held_out"],
+            )
+        for box in content["annotations"]:
+            own = TrainingBox(classes[box["category_id"] - 1], box["bbox"], box.get("score"), bool(box["iscrowd"]))
+            photos[box["image_id"]].boxes.append(own)
+    except (LookupError, TypeError):
+        raise CapdetError(f"{run.pseudo_boxes_file} is damaged. Restore it from a copy, or train again.") from None
+    return list(photos.values())

@@ -1,0 +1,117 @@
+"""Labels, held-out photos, instances, cut-outs and thresholds."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.metrics import precision_score, recall_score
+
+from capdet_d2 import text
+from capdet_d2.boxes.instances import GUIDE_PIXELS, best_cut, find_instances
+from capdet_d2.engine.thresholds import choose_thresholds
+from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
+from capdet_d2.maps.examples import cover
+from capdet_d2.pipeline.cut_outs import Donor, Piece, plan_scenes
+from capdet_d2.pipeline.held_out import hold_out
+from capdet_d2.pipeline.labels import caption_labels, confirm
+
+
+@pytest.mark.parametrize(
+    ("strength", "evidence", "expected"),
+    [
+        (text.NAMED, 0.0, PRESENT),
+        (text.IMPLIED, 0.0, DOUBTFUL),
+        (text.IMPLIED, 0.2, PRESENT),
+        (text.HINTED, 0.1, DOUBTFUL),
+        (text.HINTED, 0.4, PRESENT),
+        (text.UNMENTIONED, 0.05, ABSENT),
+        (text.UNMENTIONED, 0.4, DOUBTFUL),
+        (text.UNMENTIONED, 0.9, PRESENT),
+        (text.ABSENT, 0.9, ABSENT),
+    ],
+)
+def test_the_photo_confirms_or_refutes_a_mention(strength, evidence, expected):
+    strengths = np.array([[strength]] + [[text.NAMED]] * 5, np.int8)
+    assert confirm(caption_labels(strengths)[0], strengths[0], np.array([evidence])) == expected
+
+
+def test_held_out_photos_spare_rare_classes_and_keep_copies_together():
+    digests = [f"{index // 2:03d}" for index in range(200)]
+    present = np.stack([np.arange(200) < 8, np.arange(200) >= 8], axis=1)
+    held = hold_out(digests, present, np.ones(200, bool), share=0.1, most=1000)
+    assert held.sum() >= 20
+    assert not held[:8].any()
+    assert (held[::2] == held[1::2]).all()
+
+
+def test_a_sample_keeps_every_photo_of_a_rare_word():
+    rare = np.array([17, 430, 999])
+    chosen = cover([np.arange(900), rare], np.arange(1000), 50)
+    assert len(set(chosen)) == 50
+    assert set(rare) <= set(chosen)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_cut_is_the_cheapest_of_all_on_two_clusters(seed):
+    rng = np.random.default_rng(seed)
+    side = rng.permutation(9) < 4
+    weights = rng.uniform(0.5, 1, (9, 9)) * np.where(side[:, None] == side, 1, 0.1)
+    weights = (weights + weights.T) * (1 - np.eye(9))
+
+    def cost(mask):
+        cut = weights[mask][:, ~mask].sum()
+        return cut / weights[mask].sum() + cut / weights[~mask].sum()
+
+    masks = [np.array(bits) for bits in product([False, True], repeat=9) if 0 < sum(bits) < 9]
+    assert best_cut(weights)[0] == pytest.approx(min(map(cost, masks)), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("with_binding", "expected"), [(True, [[2, 3, 7, 9], [7, 3, 11, 9]]), (False, [[2, 3, 11, 9]])]
+)
+def test_touching_objects_are_told_apart_by_attention(with_binding, expected):
+    owner = np.zeros((12, 16), np.uint8)
+    owner[3:9, 2:7], owner[3:9, 7:11] = 1, 2
+    binding = np.where(owner.reshape(-1, 1) == owner.ravel(), 1, 0.01) if with_binding else None
+    guide = np.kron(100 * owner, np.ones((GUIDE_PIXELS, GUIDE_PIXELS), np.uint8))[..., None].repeat(3, 2)
+    found = find_instances((owner > 0).astype(np.float32), binding, guide)
+    np.testing.assert_allclose(sorted(np.multiply(one.box, [16, 12] * 2).tolist() for one in found), expected, atol=0.2)
+
+
+def test_an_empty_map_has_no_objects():
+    assert find_instances(np.zeros((4, 4), np.float32), None, np.zeros((24, 24, 3), np.uint8)) == []
+
+
+def test_a_scene_s_boxes_show_their_objects(tmp_path):
+    donors = []
+    for label, colour in enumerate(["red", "lime"]):
+        photo = Image.new("RGB", (200, 160))
+        photo.paste(colour, (50, 40, 150, 80))
+        photo.save(tmp_path / f"{colour}.png")
+        piece = Piece(label, (0.25, 0.25, 0.75, 0.5), np.full((8, 8), 255, np.uint8))
+        donors.append(Donor(tmp_path / f"{colour}.png", colour, photo.size, [piece], [piece]))
+    planned = plan_scenes(donors, 20, seed=0)
+    assert [scene.digest for scene, *_ in planned] == [scene.digest for scene, *_ in plan_scenes(donors, 20, seed=0)]
+    assert np.mean([len(pieces) for _, pieces, _ in planned]) > 3
+    for scene, pieces, _ in planned:
+        pixels = np.array(scene())
+        unexplained = pixels.max(2) > 127
+        for piece in pieces:
+            left, top, right, bottom = np.multiply(piece.box, scene.size * 2).round().astype(int)
+            assert (pixels[top:bottom, left:right, piece.label] > 127).mean() > 0.45
+            unexplained[top:bottom, left:right] = False
+        assert unexplained.mean() < 0.005
+
+
+def test_thresholds_separate_the_photos_and_report_what_scikit_learn_does():
+    rng = np.random.default_rng(0)
+    labels = rng.choice([PRESENT, ABSENT, DOUBTFUL], (600, 3)).astype(np.int8)
+    labels[:, 2] = ABSENT
+    scores = (np.array([0.2, 0.55, 0.1]) + 0.3 * (labels == PRESENT) + 0.07 * rng.normal(size=labels.shape)).clip(0, 1)
+    low, high, unseen = choose_thresholds(scores, labels)
+    assert (low.threshold, high.threshold) == pytest.approx((0.35, 0.7), abs=0.05)
+    assert (unseen.photos, unseen.recall) == (0, None)
+    known = labels[:, 0] != DOUBTFUL
+    pair = labels[known, 0], scores[known, 0] >= low.threshold
+    assert (low.precision, low.recall) == pytest.approx((precision_score(*pair), recall_score(*pair)))

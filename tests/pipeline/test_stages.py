@@ -1,0 +1,65 @@
+import shutil
+
+import pytest
+import torch
+
+from capdet_d2 import prepare
+from capdet_d2.files import cache_dir
+from capdet_d2.stages import PhotoStage, Stage
+
+ALL = {"mentions", "features", "maps", "pseudo boxes", "scenes"}
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CAPDET_CACHE", str(tmp_path / "cache"))
+
+
+def boxes(prepared):
+    return [entry["annotations"] for entry in prepared.dicts]
+
+
+def test_only_new_photos_are_computed():
+    computed = []
+
+    def stage(keys):
+        def compute(batch):
+            computed.extend(batch)
+            return [{"length": torch.tensor(len(key))} for key in batch]
+
+        return PhotoStage(Stage("test", 1), keys, keys.__getitem__, compute, batch_size=2)
+
+    stage(["a", "bb", "ccc"]).fill()
+    assert stage(["dddd", "ccc", "a"]).collect(lambda record: int(record["length"])) == [4, 3, 1]
+    assert computed == ["a", "bb", "ccc", "dddd"]
+
+
+def test_a_rerun_computes_nothing_and_a_change_only_what_follows_it(tiny_config):
+    first = prepare(tiny_config())
+    again = prepare(tiny_config())
+    assert set(first.timings) == ALL
+    assert not again.timings
+    assert boxes(again) == boxes(first)
+    for change, stages in [
+        (("CAPDET.BOXES.TOP_K", 1), {"pseudo boxes", "scenes"}),
+        (("SEED", 1), {"maps", "pseudo boxes", "scenes"}),
+        (("CAPDET.ENCODER.PATCHES", 30), ALL - {"mentions"}),
+        (("SOLVER.BASE_LR", 0.1), set()),
+    ]:
+        assert set(prepare(tiny_config("default", *change)).timings) == stages
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: data[:-1] + bytes([data[-1] ^ 1])])
+def test_damaged_entries_are_computed_again(tiny_config, damage):
+    first = prepare(tiny_config())
+    for path in cache_dir().rglob("*.safetensors"):
+        path.write_bytes(damage(path.read_bytes()))
+    assert boxes(prepare(tiny_config())) == boxes(first)
+
+
+def test_a_capped_store_gives_the_same_boxes(tiny_config):
+    whole = prepare(tiny_config())
+    shutil.rmtree(cache_dir())
+    capped = prepare(tiny_config("default", "CAPDET.ENCODER.STORE_GB", 5.5 * 48 * 48 / 1e9))
+    assert len(list((cache_dir() / "features").rglob("*.safetensors"))) == 5
+    assert boxes(capped) == boxes(whole)

@@ -1,0 +1,1 @@
+"""The experiments of Ye et al., which tools/reproduce_paper.py runs."""
