@@ -1,6 +1,7 @@
 """Tables 1-4 of Kilickaya et al. for three detectors, on clean and on simulated wild captions, as Markdown.
 
     tools/reproduce_priors.py --data ../shared/data/coco --run RUN --output DIR
+    tools/reproduce_priors.py --data ../shared/data/coco --captions-only --output DIR
     tools/reproduce_priors.py --cost PHOTO
 
 Detections and features are cached, so a stopped run goes on where it was.
@@ -274,10 +275,15 @@ def main() -> None:
     task.add_argument("--cost", type=Path, metavar="PHOTO", help="measure memory and time against encoding this photo")
     parser.add_argument("--run", type=Path, help="our detector, trained on the same clean captions")
     parser.add_argument("--output", type=Path, default=Path("prior-tables"), metavar="DIR", help="for tables.md")
+    parser.add_argument("--captions-only", action="store_true", help="only write the simulated captions, to train on")
     args = parser.parse_args()
     with faults_explained():
         if args.cost:
             print(cost(args.cost), end="")
+            return
+        if args.captions_only:
+            write_captions(args.data, args.output)
+            say(f"Wrote captions_one.json, captions_wild.json and captions_wild_val.json to {args.output}.")
             return
         if not args.run:
             say("Without --run, the tables hold only the peers.")
