@@ -4,6 +4,10 @@ MODEL:
   ROI_HEADS:
     NAME: FactorizedROIHeads
     IOU_THRESHOLDS: [0.5]  # The boxes that enter Eq. 10.
+    NMS_THRESH_TEST: 0.4
+  ROI_BOX_HEAD:
+    NAME: FastRCNNConvFCHead
+    NUM_FC: 2
 CAPDET:
   WORDS:
     EXACT_MATCH: true
@@ -37,6 +41,9 @@ CAPDET:
     MIL_WEIGHT: 1.0
     CLASS_WEIGHT: 0.0
     NMS_BY_OBJECTNESS: true
+    # The head sees the features inside each box, once, and the maps take no part in its scores.
     POOLER_CONTEXT: 1.0
+    SHAPE_PLANES: false
+    REFINEMENTS: 0
     MAP_POWER: 0.0
     PRESENCE_POWER: 0.0

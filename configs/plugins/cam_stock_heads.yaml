@@ -3,3 +3,7 @@ _BASE_: ../default.yaml
 MODEL:
   ROI_HEADS:
     NAME: StandardROIHeads
+    IN_FEATURES: [features]
+  ROI_BOX_HEAD:
+    NAME: FastRCNNConvFCHead
+    NUM_FC: 2

@@ -25,3 +25,9 @@ SOLVER:
   LR_SCHEDULER_NAME: WarmupCosineLR
   WARMUP_ITERS: 200
   CHECKPOINT_PERIOD: 500
+CAPDET:
+  HEAD:
+    # Detectron2's own pooler, and one pass through the head.
+    POOLER_CONTEXT: 0.0
+    SHAPE_PLANES: false
+    REFINEMENTS: 0
