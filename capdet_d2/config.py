@@ -101,7 +101,7 @@ def _defaults() -> CfgNode:
     c.LABELS.MAX_HELD_OUT = 1000
 
     c.BOXES = CfgNode()
-    # A name in PROPOSAL_REGISTRY: instances, edge_boxes, selective_search or proposal_file.
+    # A name in PROPOSAL_REGISTRY: instances, regions, edge_boxes, selective_search or proposal_file.
     c.BOXES.PROPOSALS = "instances"
     c.BOXES.PROPOSAL_COUNT = 300
     c.BOXES.PROPOSAL_FILE = ""

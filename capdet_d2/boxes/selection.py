@@ -18,6 +18,7 @@ from torchvision.ops import roi_align
 from capdet_d2.boxes import criteria, opencv_proposals
 from capdet_d2.boxes.instances import GUIDE_PIXELS, INSIDE_ABOVE, MASK_SIZE, find_instances
 from capdet_d2.boxes.proposal_file import read_proposals
+from capdet_d2.boxes.regions import region_boxes
 from capdet_d2.config import choose
 from capdet_d2.encoders.vision import Parts
 from capdet_d2.errors import CapdetError
@@ -107,6 +108,11 @@ def instances(view: View, settings: CfgNode) -> Candidates:
         torch.tensor([column for column, _ in found], dtype=torch.long),
         torch.from_numpy(np.array([one.mask for _, one in found], np.uint8)),
     )
+
+
+@PROPOSAL_REGISTRY.register()
+def regions(view: View, settings: CfgNode) -> Candidates:
+    return Candidates.in_order(region_boxes(view.parts.patches, settings.PROPOSAL_COUNT))
 
 
 @PROPOSAL_REGISTRY.register()

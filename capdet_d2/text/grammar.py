@@ -35,3 +35,4 @@ FUNCTION_WORDS = (
         "upon via with within very too also just only s"
     )
 )
+MODAL_NOUNS = frozenset({"can", "may", "might", "must", "will"})  # WordNet knows them as nouns only.

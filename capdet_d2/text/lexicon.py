@@ -14,7 +14,7 @@ CACHED_WORDS = 2**17
 _THING_TOPICS = {"noun.animal", "noun.artifact", "noun.body", "noun.food", "noun.person", "noun.plant"}
 # Branches that are physical but have no outline of their own: places, surfaces, pictures, parts and stuff.
 _UNBOUNDED = (
-    "location.1", "area.5", "way.6", "facility.1", "establishment.4", "building complex.1", "housing.1", "restaurant.1",
+    "location.1", "area.5", "way.6", "facility.1", "establishment.4", "building complex.1", "restaurant.1",
     "system.1", "surface.1", "partition.1", "representation.2", "graphic art.1", "piece.1", "item.3", "measure.2",
     "building material.1", "fabric.1", "beverage.1", "meal.1", "grass.1", "wood.1",
 )  # fmt: skip
@@ -79,7 +79,8 @@ def is_thing(meaning: int) -> bool:
 
 
 def has_outline(meaning: int) -> bool:
-    return is_thing(meaning) and not is_a(meaning, *_UNBOUNDED)
+    is_indoors = is_a(meaning, "housing.1") and not is_a(meaning, "building.1")
+    return is_thing(meaning) and not is_indoors and not is_a(meaning, *_UNBOUNDED)
 
 
 def is_person(meaning: int) -> bool:

@@ -95,6 +95,8 @@ class Parser:
         entry = look_up(phrase)
         if not entry.known:
             return Role.NOUN
+        if phrase in grammar.MODAL_NOUNS and (before in grammar.SUBJECTS or after == "be"):
+            return Role.VERB
         if not entry.meanings:
             if self._is_listed(phrase):
                 return Role.NOUN

@@ -1,0 +1,162 @@
+"""Trainings on changed captions, photos or settings. Each returns its figures on the validation photos."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from bench.truth import Truth
+from capdet_d2 import train
+from capdet_d2.config_files import load_config
+from capdet_d2.files import write_json, write_text
+from capdet_d2.metrics import Scores
+from capdet_d2.readers import Photo, read_classes, read_collection, read_json
+from capdet_d2.run_folder import RunFolder
+from capdet_d2.scenes import write_scenes
+from peers import OwlVit
+
+Figures = dict[str, Any]
+LEFT_OUT = ("bus", "cat", "horse", "bottle", "sofa")
+SENTENCES = ("We saw {} on Sunday.", "Here is {}, seen from close by.", "A photo of {}.", "Somebody noticed {} today.")
+
+
+@dataclass(frozen=True)
+class Study:
+    """One variant on one dataset. Its inputs and its run go into `folder`."""
+
+    dataset: Path
+    folder: Path
+    config: str
+    overrides: Sequence[Any]
+
+    @property
+    def val(self) -> Truth:
+        return Truth.of(self.dataset, "val")
+
+    @property
+    def training(self) -> Truth:
+        return Truth.of(self.dataset, "train")
+
+    @property
+    def names(self) -> list[str]:
+        return [entry.name for entry in read_classes(self.dataset / "classes.txt")]
+
+    @property
+    def photos(self) -> list[Photo]:
+        return read_collection(self.dataset / "train", self.dataset / "captions_train.json").photos
+
+    def captioned(self, captions: dict[str, Any] | None = None, names: Sequence[str] | None = None) -> dict[str, str]:
+        """An entry of CAPDET.DATASETS, by default with the dataset's own captions and classes."""
+        files = {"captions": self.dataset / "captions_train.json", "classes": self.dataset / "classes.txt"}
+        if captions:
+            files["captions"] = self.folder / "captions.json"
+            write_json(files["captions"], [{"file_name": name, "captions": own} for name, own in captions.items()])
+        if names:
+            files["classes"] = self.folder / "classes.txt"
+            write_text(files["classes"], "\n".join(names))
+        return {"name": "captioned", "images": str(self.dataset / "train")} | {k: str(v) for k, v in files.items()}
+
+    def boxed(self, count: int | None = None) -> dict[str, str]:
+        chosen = {image["id"] for image in _sample(self.training.instances["images"], count)}
+        write_json(self.folder / "boxes.json", self.training.photos(lambda image: image["id"] in chosen).instances)
+        return {"name": "boxed", "images": str(self.dataset / "train"), "boxes": str(self.folder / "boxes.json")}
+
+    def train(self, *datasets: dict[str, str], changes: Sequence[Any] = ()) -> RunFolder:
+        cfg = load_config(self.config, [*changes, *self.overrides])
+        cfg.CAPDET.DATASETS = list(datasets or [self.captioned()])
+        cfg.DATASETS.TRAIN = tuple(entry["name"] for entry in cfg.CAPDET.DATASETS)
+        cfg.OUTPUT_DIR = str(self.folder / "run")
+        return train(cfg)
+
+
+def _sample(items: Sequence[Any], count: int | None) -> list[Any]:
+    return random.Random(0).sample(items, min(count or len(items), len(items)))
+
+
+def _figures(scores: Scores) -> Figures:
+    return {"ap50": scores.ap50, "ap": scores.ap, "ap50_common": scores.ap50_common}
+
+
+def plain(study: Study) -> Figures:
+    """The config as it is. The held-out training photos confirm what was chosen on the validation photos."""
+    run = study.train()
+    held_out = {image["file_name"] for image in read_json(run.pseudo_boxes_file)["images"] if image["held_out"]}
+    unseen, scores = study.training.photos(lambda image: image["file_name"] in held_out), study.val.score_run(run)
+    return _figures(scores) | {
+        "held_out_ap50": unseen.score_run(run).ap50,
+        "pseudo_boxes": study.training.score_training(run),
+        "ap50_by_class": scores.ap50_by_class,
+    }
+
+
+def changed(*changes: Any) -> Callable[[Study], Figures]:
+    return lambda study: _figures(study.val.score_run(study.train(changes=changes)))
+
+
+def with_boxes(count: int | None, *changes: Any, captions: bool = False) -> Callable[[Study], Figures]:
+    def variant(study: Study) -> Figures:
+        datasets = [study.captioned(), study.boxed(count)] if captions else [study.boxed(count)]
+        return _figures(study.val.score_run(study.train(*datasets, changes=changes)))
+
+    return variant
+
+
+def made_up_names(study: Study) -> Figures:
+    """Each photo's true labels, under invented names, in an ordinary sentence."""
+    rng, truth = random.Random(0), study.training
+    invented = {
+        key: "".join(rng.choice("bdfgklmnprtvz") + rng.choice("aeiou") for _ in range(3)) + "k"
+        for key in truth.class_ids.values()
+    }
+    captions = {}
+    for image in truth.instances["images"]:
+        keys = sorted({box["category_id"] for box in truth.instances["annotations"] if box["image_id"] == image["id"]})
+        captions[image["file_name"]] = [rng.choice(SENTENCES).format(" and ".join(f"a {invented[k]}" for k in keys))]
+    val = replace(study.val, aliases={invented[key]: name for name, key in truth.class_ids.items()})
+    run = study.train(study.captioned(captions, list(val.aliases)))
+    return _figures(val.score_run(run)) | {"owl_vit_ap50": val.score_peer(OwlVit()).ap50}
+
+
+def products(study: Study) -> Figures:
+    """Drawn packages that differ only in a mark. The dataset plays no part."""
+    for seed, (split, count) in enumerate({"train": 400, "val": 100}.items()):
+        write_scenes(study.folder / split, count, seed, "products")
+    files = {"images": "images", "captions": "captions.json", "classes": "classes.txt"}
+    run = study.train({"name": "products"} | {key: str(study.folder / "train" / name) for key, name in files.items()})
+    val = Truth(study.folder / "val/images", read_json(study.folder / "val/instances.json"))
+    return _figures(val.score_run(run)) | {"owl_vit_ap50": val.score_peer(OwlVit()).ap50}
+
+
+def few_photos(study: Study) -> Figures:
+    captions = {photo.file_name: photo.captions for photo in _sample(study.photos, 200)}
+    return _figures(study.val.score_run(study.train(study.captioned(captions))))
+
+
+def dogs_only(study: Study) -> Figures:
+    captions = {path.name: ["dog"] for path in study.training.showing("dog").paths}
+    return _figures(study.val.showing("dog").score_run(study.train(study.captioned(captions, ["dog"]))))
+
+
+def left_out(study: Study) -> Figures:
+    """Five words that are in the captions but not among the classes, asked for at prediction."""
+    run = study.train(study.captioned(names=[name for name in study.names if name not in LEFT_OUT]))
+    by_class = study.val.score_run(run, LEFT_OUT).ap50_by_class
+    return {name: by_class[name] for name in LEFT_OUT}
+
+
+VARIANTS: dict[str, Callable[[Study], Figures]] = {
+    "plain": plain,
+    "owl-vit": lambda study: _figures(study.val.score_peer(OwlVit())),
+    "second-seed": changed("SEED", 1),
+    "no-mil": changed("CAPDET.HEAD.MIL_WEIGHT", 0.0),
+    "no-scenes": changed("CAPDET.SCENES.PER_PHOTO", 0.0),
+    "made-up-names": made_up_names,
+    "products": products,
+    "200-photos": few_photos,
+    "dogs-only": dogs_only,
+    "left-out": left_out,
+    "human-boxes": with_boxes(None),
+    "100-boxed": with_boxes(100),
+    "100-boxed-and-captions": with_boxes(100, captions=True),
+}
