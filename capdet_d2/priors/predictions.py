@@ -69,6 +69,9 @@ def _check(entry: Any, where: str) -> None:
     for keys in (("file_name", "image_id"), ("label", "category_id"), ("score",)):
         if not isinstance(entry, dict) or not any(key in entry for key in keys):
             raise CapdetError(f"{where} has no {' or '.join(keys)}. {_FORMATS}")
+    for key in ("file_name", "label"):
+        if not isinstance(entry.get(key, ""), str):
+            raise CapdetError(f"{where}: the {key} must be text, not {examples([repr(entry[key])])}. {_FORMATS}")
     if type(entry["score"]) not in (int, float) or not abs(entry["score"]) <= sys.float_info.max:
         raise CapdetError(f"{where}: the score must be a finite number, not {examples([repr(entry['score'])])}.")
 

@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -80,6 +81,8 @@ def sentence_features(captions: Captions, model: str) -> np.ndarray:
     """The mean of the tokens of a photo's captions, read as one text."""
     from transformers import AutoModel, AutoTokenizer
 
+    if Path(model).is_file():
+        raise CapdetError(f"Sentence embeddings need a text model, and {model} holds word vectors. Use --text fisher.")
     source = HubModel.find(model)
     tokenizer, network = source.load(AutoTokenizer.from_pretrained), source.load(AutoModel.from_pretrained)
     vectors = []

@@ -48,6 +48,8 @@ class Rescorer:
         return Query(Image.fromarray(pixels.permute(1, 2, 0).byte().cpu().numpy()).copy, captions, tagged)
 
     def _rescored(self, output: dict[str, Any], weights: np.ndarray) -> dict[str, Any]:
+        if "instances" not in output:
+            raise CapdetError(f'The prior rescores detections, and the model gives no "instances": only {[*output]}.')
         instances = output["instances"]
         classes = instances.pred_classes.cpu().numpy()
         if classes.max(initial=0) >= len(weights):
