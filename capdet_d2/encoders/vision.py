@@ -16,6 +16,7 @@ from torch.nn import functional as F
 
 from capdet_d2.encoders import attention
 from capdet_d2.encoders.hub import HubModel, choose_dtype
+from capdet_d2.encoders.timm_models import TimmEncoder, is_timm
 from capdet_d2.errors import CapdetError
 
 IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
@@ -76,8 +77,10 @@ class VisionEncoder:
 
     @cached_property
     def model(self) -> Any:
-        from transformers import AutoModel
+        from transformers import AutoConfig, AutoModel
 
+        if is_timm(config := self.source.load(AutoConfig.from_pretrained)):
+            return TimmEncoder(self.source, config).to(self.device, self.dtype).eval().requires_grad_(False)
         model = self.source.load(AutoModel.from_pretrained, dtype=self.dtype)
         model = getattr(model, "vision_model", model)
         if "pixel_values" not in inspect.signature(model.forward).parameters:
@@ -133,6 +136,8 @@ class VisionEncoder:
         options: dict[str, object] = {"recorded": recorded} if self.instance_heads else {}
         if "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters:
             options["interpolate_pos_encoding"] = True
+        if self.model.config.model_type == "swin":  # Or else one small photo would shrink its windows for good.
+            options["always_partition"] = True
         with torch.autocast(self.device.type, enabled=False):
             normalised = ((pixels.to(self.device) - mean) / std).to(self.dtype)
             output = self.model(pixel_values=normalised, output_hidden_states=bool(self.middle_layers), **options)
@@ -174,6 +179,12 @@ def _shared_encoder(source: HubModel, **options: Any) -> VisionEncoder:
 
 def _as_grid(states: Tensor, size: tuple[int, int]) -> Tensor:
     """Tokens [B, special + cells, D] or a convolutional map [B, D, h, w] -> [B, rows, columns, D]."""
-    if states.ndim == 4:
-        return F.interpolate(states, size, mode="bilinear").permute(0, 2, 3, 1)
-    return states[:, -size[0] * size[1] :].unflatten(1, size)
+    if states.ndim == 3:
+        # The stages of a hierarchical transformer, such as Swin, are finer or coarser than the grid.
+        shapes = [(math.ceil(size[0] / stride), math.ceil(size[1] / stride)) for stride in (0.25, 0.5, 1, 2, 4)]
+        own = next(shape for shape in shapes if math.prod(shape) <= states.shape[1])
+        grid = states[:, -math.prod(own) :].unflatten(1, own)
+        if own == size:
+            return grid
+        states = grid.permute(0, 3, 1, 2)
+    return F.interpolate(states, size, mode="bilinear").permute(0, 2, 3, 1)

@@ -12,6 +12,7 @@ from detectron2.utils.file_io import PathHandler, PathManager
 from torch import nn
 
 from capdet_d2.encoders.hub import HubModel
+from capdet_d2.encoders.timm_models import load_timm
 from capdet_d2.errors import CapdetError
 from capdet_d2.files import atomic_path, cache_dir, digest
 
@@ -36,13 +37,13 @@ class _HubHandler(PathHandler):
 
 
 def _convert(source: HubModel) -> dict[str, Any]:
-    from transformers import AutoConfig, AutoModel
+    from transformers import AutoConfig
 
     config = source.load(AutoConfig.from_pretrained)
     if not _PLAIN.fullmatch(getattr(config, "architecture", "")):
         raise CapdetError(f"{source.name} is not a plain timm ResNet or ResNeXt, such as timm/resnet50.a1_in1k.")
     weights = {}
-    for name, value in source.load(AutoModel.from_pretrained).timm_model.state_dict().items():
+    for name, value in load_timm(source, config).state_dict().items():
         if (match := _NAME.fullmatch(name)) and not name.endswith("num_batches_tracked"):
             layer, block, kind, number, field = match.groups()
             place = f"res{int(layer) + 1}.{block}" if layer else "stem"

@@ -5,6 +5,7 @@ import timm
 import torch
 import transformers
 
+from capdet_d2 import CapdetError
 from capdet_d2.encoders.vision import VisionEncoder
 
 NO_EXTRAS = ["CAPDET.ENCODER.MIDDLE_LAYERS", [], "CAPDET.ENCODER.INSTANCE_HEADS", []]
@@ -38,15 +39,22 @@ def save_random(name, folder):
 @pytest.mark.parametrize("name", [*TRANSFORMERS, *TIMM])
 def test_a_change_in_one_corner_shows_in_that_corner(name, tmp_path):
     save_random(name, tmp_path)
-    encoder = VisionEncoder(str(tmp_path), precision="float32")
+    encoder = VisionEncoder(str(tmp_path), middle_layers=[1], precision="float32")
     side = encoder.patch_size
     pixels = 255 * torch.rand(1, 3, 15 * side, 21 * side).repeat(2, 1, 1, 1)
     pixels[1, :, -3 * side :, : 3 * side] = 255
     grids = encoder(pixels)[0]
     assert grids.shape == (2, 15, 21, sum(encoder.widths))
-    change = (grids[0] - grids[1]).norm(dim=-1)
-    row, column = divmod(int(change.argmax()), 21)
-    assert row >= 10 and column < 5
+    for change in encoder.split(grids[0] - grids[1])[:2]:
+        row, column = divmod(int(change.norm(dim=-1).argmax()), 21)
+        assert row >= 10 and column < 5
+
+
+@pytest.mark.parametrize("name", ["convnext", "swin", "mobilenetv1_100", "vit_tiny_patch16_224"])
+def test_attention_heads_that_cannot_be_read_are_named(name, tmp_path):
+    save_random(name, tmp_path)
+    with pytest.raises(CapdetError, match="INSTANCE_HEADS"):
+        VisionEncoder(str(tmp_path), instance_heads=[[1, 0]])(torch.zeros(1, 3, 64, 64))
 
 
 @pytest.mark.parametrize("name", ["microsoft/resnet-50", "timm/resnet18.a1_in1k"])
