@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
+from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN, build_backbone
 from detectron2.structures import ImageList
 
 from capdet_d2.config import capdet_settings
@@ -12,6 +12,7 @@ from capdet_d2.encoders.vision import CELL
 from capdet_d2.errors import CapdetError
 from capdet_d2.modeling.backbone import CAMBackbone
 from capdet_d2.modeling.joint_maps import JointMapLoss
+from capdet_d2.modeling.predictor import FactorizedOutputLayers
 
 
 @META_ARCH_REGISTRY.register()
@@ -25,24 +26,27 @@ class StoredFeatureRCNN(GeneralizedRCNN):
     def __init__(self, *, map_loss: JointMapLoss | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.map_loss = map_loss
+        self._is_factorized = any(isinstance(part, FactorizedOutputLayers) for part in self.roi_heads.modules())
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        arguments, triplet = super().from_config(cfg), capdet_settings(cfg).TRIPLET
-        backbone = arguments["backbone"]
-        if not isinstance(backbone, CAMBackbone):
+        # Checked first, because the heads would only report a missing feature.
+        if cfg.MODEL.BACKBONE.NAME != "build_cam_backbone" and not isinstance(build_backbone(cfg), CAMBackbone):
             raise CapdetError(
                 f"{cfg.MODEL.BACKBONE.NAME} cannot read stored features. Set MODEL.META_ARCHITECTURE to "
                 "GeneralizedRCNN, or start from a config in plugins/."
             )
+        arguments, triplet = super().from_config(cfg), capdet_settings(cfg).TRIPLET
         if triplet.JOINT_WEIGHT:
+            backbone = arguments["backbone"]
             channels = backbone.output_shape()["features"].channels
             arguments["map_loss"] = JointMapLoss(backbone.map_model, channels, triplet.MARGIN, triplet.JOINT_WEIGHT)
         return arguments
 
     def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
-        dtype = self.backbone.encoder.dtype
-        with torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=dtype == torch.bfloat16):
+        # A stock predictor would score in bfloat16 too, which ties too often to be ranked.
+        enabled = self.backbone.encoder.dtype == torch.bfloat16 and (self.training or self._is_factorized)
+        with torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=enabled):
             if not self.training or self.map_loss is None:
                 return super().forward(batched_inputs)
             # GeneralizedRCNN keeps the backbone's output to itself.

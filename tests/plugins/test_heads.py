@@ -37,13 +37,14 @@ def test_resnets_train_and_predict(tiny_config, narrow_resnet, train_and_predict
 @pytest.mark.parametrize("name", ["cam_stock_heads", "cam_pixels"])
 def test_the_cam_backbone_under_stock_heads(tiny_config, train_and_predict, name):
     cfg = tiny_config(f"plugins/{name}", "INPUT.MIN_SIZE_TRAIN", [96], "INPUT.MIN_SIZE_TEST", 96)
-    logged, _ = train_and_predict(cfg)
+    logged, found = train_and_predict(cfg)
     assert logged["loss_cls"] > 0 and "loss_mil" not in logged
+    assert found.scores.dtype == torch.float32
 
 
 def test_a_stock_backbone_cannot_read_stored_features(tiny_config):
     with pytest.raises(CapdetError, match="GeneralizedRCNN"):
-        build_model(tiny_config("default", "MODEL.BACKBONE.NAME", "build_resnet_backbone", "MODEL.RPN.IN_FEATURES", []))
+        build_model(tiny_config("default", "MODEL.BACKBONE.NAME", "build_resnet_backbone"))
 
 
 @pytest.mark.parametrize("as_polygon", [True, False])
@@ -95,7 +96,7 @@ def test_the_mapper_works_in_detectron2s_own_loader(narrow_resnet, tiny_settings
     cfg = stock_fpn(narrow_resnet)
     add_capdet_config(cfg)
     classes = len((val_scenes / "classes.txt").read_text().splitlines())
-    override(cfg, [*tiny_settings, "MODEL.ROI_HEADS.NUM_CLASSES", classes, "DATALOADER.NUM_WORKERS", 0])
+    override(cfg, [*tiny_settings, "MODEL.ROI_HEADS.NUM_CLASSES", classes])
     cfg.DATASETS.TRAIN = ("own",)
     batch = next(iter(build_detection_train_loader(cfg, mapper=PseudoGTMapper(cfg))))
     for photo in batch:
@@ -108,21 +109,21 @@ def test_the_mapper_works_in_detectron2s_own_loader(narrow_resnet, tiny_settings
 def test_the_lazy_config_trains_and_predicts(tiny_settings, val_scenes):
     cfg = LazyConfig.load(str(SHIPPED / "plugins" / "lazy_r50_fpn.py"))
     classes = (val_scenes / "classes.txt").read_text().splitlines()
-    data, resnet = cfg.dataloader.train, cfg.model.backbone.bottom_up
+    data = cfg.dataloader.train
     data.dataset.update(images=str(val_scenes / "images"), captions=str(val_scenes / "captions.json"))
     data.dataset.update(classes=classes, overrides=tiny_settings)
-    data.mapper.augmentations[0].short_edge_length, resnet.stages.out_channels = 64, 16
+    data.mapper.augmentations[0].short_edge_length = 64
     cfg.model.roi_heads.update(num_classes=len(classes), batch_size_per_image=8)
     cfg.model.roi_heads.box_head.fc_dims, cfg.model.roi_heads.box_predictor.input_shape = [16], 16
     cfg.model.proposal_generator.post_nms_topk = (50, 10)
     cfg.optimizer.params.model = model = instantiate(cfg.model)
     assert isinstance(model.roi_heads.box_predictor, FactorizedOutputLayers)
-    loader = instantiate(data)
+    loader = iter(instantiate(data))  # Detectron2 0.6 never yields a batch from a second iterator.
     trainer = SimpleTrainer(model, loader, instantiate(cfg.optimizer))
     trainer.train(0, 2)
     assert trainer.storage.latest()["loss_mil"][0] > 0
     assert instantiate(cfg.lr_multiplier)(0.5) == pytest.approx(0.5)
-    assert len(model.eval()(next(iter(loader)))[0]["instances"])
+    assert len(model.eval()(next(loader))[0]["instances"])
 
 
 def test_a_mask_model_is_scored_on_boxes_where_the_truth_has_no_masks(tiny_config, narrow_resnet, val_scenes):

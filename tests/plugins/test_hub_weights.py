@@ -57,7 +57,7 @@ def test_a_model_that_would_compute_something_else_is_refused(overrides, message
 
 def test_training_starts_from_the_hubs_weights(tiny_config, train_and_predict):
     small = ["INPUT.MIN_SIZE_TRAIN", [64], "INPUT.MIN_SIZE_TEST", 64, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.0]
-    cfg = tiny_config("plugins/r50_fpn", *R18, *small, "SOLVER.MAX_ITER", 2)
+    cfg = tiny_config("plugins/r50_fpn", *R18, *small, "SOLVER.MAX_ITER", 2, "DATALOADER.NUM_WORKERS", 0)
     train_and_predict(cfg)
     trained = torch.load(f"{cfg.OUTPUT_DIR}/model_final.pth", weights_only=True)["model"]
     reference = timm.create_model("resnet18.a1_in1k", pretrained=True)
