@@ -15,10 +15,10 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--data", type=Path, required=True, help="folder that holds coco/ and voc/")
     parser.add_argument("--output", type=Path, default=Path("output/paper"), help="folder for results.md and the runs")
-    parser.add_argument("--photos", type=int, default=1200, help="training photos of each dataset")
+    parser.add_argument("--photos", type=int, default=1000, help="training photos of each dataset")
     parser.add_argument("--figure-photos", type=int, default=200, help="validation photos for Fig. 6 and 10")
-    parser.add_argument("--steps", type=int, default=900, help="of each detector")
-    parser.add_argument("--edge-side", type=int, default=280, help="EdgeBoxes sees photos at this size at most")
+    parser.add_argument("--steps", type=int, default=600, help="of each detector")
+    parser.add_argument("--edge-side", type=int, default=256, help="EdgeBoxes sees photos at this size at most")
     parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="changes to paper.yaml")
     return parser.parse_args()
 

@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from capdet_d2 import train
-from capdet_d2.config_files import load_config
-from capdet_d2.files import file_digest, write_json
+from capdet_d2.config_files import dump_config, load_config
+from capdet_d2.files import digest, file_digest, write_json
 from capdet_d2.readers import Photo, read_collection, read_json
 from capdet_d2.records import from_tensor, to_tensor
 from capdet_d2.run_folder import RunFolder
 from capdet_d2.stages import Stage
 from paper.candidates import write_proposals
 
-EQUATION_9 = "Eq. 9"
+EQUATION_9, WIDE_MARGIN = "Eq. 9", "Eq. 9, 20% margin"
 # Each name's changes to paper.yaml.
 CRITERIA: dict[str, list[Any]] = {
     "EdgeBoxes": ["CAPDET.BOXES.CRITERION", "proposal_order"],
     "Diba et al.": ["CAPDET.BOXES.CRITERION", "mean_activation"],
     "Wei et al.": ["CAPDET.BOXES.CRITERION", "inside_minus_outside", "CAPDET.BOXES.MARGIN", 0.2],
     EQUATION_9: [],
-    "Eq. 9, 20% margin": ["CAPDET.BOXES.MARGIN", 0.2],
+    WIDE_MARGIN: ["CAPDET.BOXES.MARGIN", 0.2],
 }
 
 
@@ -68,7 +68,9 @@ class Experiment:
         cfg.CAPDET.DATASETS = [{"name": dataset} | {key: str(path) for key, path in files.items()}]
         cfg.DATASETS.TRAIN = (dataset,)
         cfg.CAPDET.BOXES.PROPOSALS, cfg.CAPDET.BOXES.PROPOSAL_FILE = "proposal_file", str(proposals)
-        cfg.OUTPUT_DIR = str(self.output / "runs" / "-".join([dataset, *re.findall(r"\w+", name.lower())]))
+        # Another schedule or other settings get a folder of their own, so that nothing is replaced.
+        folder = [dataset, *re.findall(r"\w+", name.lower()), digest(dump_config(cfg))[:8]]
+        cfg.OUTPUT_DIR = str(self.output / "runs" / "-".join(folder))
         return train(cfg)
 
 

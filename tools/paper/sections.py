@@ -12,12 +12,12 @@ from capdet_d2.text import frequency_floor, tokenize
 from paper import vocabulary
 from paper.box_quality import TOP_K, Curve, box_quality
 from paper.detection import detection_scores
-from paper.experiment import CRITERIA, EQUATION_9, Experiment
+from paper.experiment import CRITERIA, EQUATION_9, WIDE_MARGIN, Experiment
 from paper.layout import plot, table
 
 MEASURES = {"ap": "mAP", "precision": "precision", "recall": "recall"}
 FUTURE_BOXES: dict[str, list[Any]] = {
-    EQUATION_9: [],
+    "one resolution, EdgeBoxes on the photo": [],
     "maps at 0.7, 1 and 1.4 times the resolution": ["CAPDET.MAPS.SCALES", [0.7, 1.0, 1.4]],
     "EdgeBoxes on the maps": ["CAPDET.BOXES.MAP_EDGE_WEIGHT", 1.0],
     "EdgeBoxes on the photo and the maps, fused": ["CAPDET.BOXES.MAP_EDGE_WEIGHT", 0.5],
@@ -29,7 +29,7 @@ def box_figures(experiment: Experiment) -> Iterator[str]:
     panels = []
     for dataset, figure in (("coco", 6), ("voc", 10)):
         run = experiment.run(dataset, EQUATION_9)
-        curves = {name: box_quality(experiment, dataset, run, changes) for name, changes in CRITERIA.items()}
+        curves = box_quality(experiment, dataset, run, CRITERIA)
         yield f"## Fig. {figure}: pseudo boxes on {dataset.upper()}"
         yield _curve_table(curves)
         panels.append(
@@ -71,7 +71,11 @@ def detectors(experiment: Experiment) -> Iterator[str]:
 def future_work(experiment: Experiment) -> Iterator[str]:
     run = experiment.run("voc", EQUATION_9)
     yield "## Future work, on VOC"
-    yield _curve_table({name: box_quality(experiment, "voc", run, changes) for name, changes in FUTURE_BOXES.items()})
+    criteria = {name: CRITERIA[name] for name in (EQUATION_9, WIDE_MARGIN)}
+    curves = {name: box_quality(experiment, "voc", run, criteria, changes) for name, changes in FUTURE_BOXES.items()}
+    for criterion in criteria:
+        yield f"Ranked by {criterion}:"
+        yield _curve_table({name: own[criterion] for name, own in curves.items()})
     runs = {"maps, then detector": run, "map loss trained jointly": experiment.run("voc", "joint", JOINT)}
     scores = {name: detection_scores(experiment, "voc", own)["voc07"] for name, own in runs.items()}
     yield table(["training", "mAP"], [[name, mean(by_class.values())] for name, by_class in scores.items()])
