@@ -4,11 +4,12 @@
 import argparse
 from pathlib import Path
 
+from paper import sections
+from paper.experiment import Experiment
+
 from capdet_d2.cli import faults_explained
 from capdet_d2.errors import CapdetError
 from capdet_d2.files import write_text
-from paper import sections
-from paper.experiment import Experiment
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ from capdet_d2.errors import CapdetError
 from capdet_d2.files import file_digest
 
 _FORMAT = "Give an unpacked UTF-8 text file with a word and its numbers on each line, as GloVe's are."
+_BATCH = 256
 _WORD2VEC_HEADER = re.compile(r"\d+ \d+")
 _DECIMAL = re.compile(r"-?\d+\.\d+(e[-+]?\d+)?")
 
@@ -40,12 +42,22 @@ def _is_file(source: str) -> bool:
 def _embed(source: HubModel, words: Sequence[str]) -> Tensor:
     from transformers import AutoModel, AutoTokenizer
 
-    tokenizer, model = source.load(AutoTokenizer.from_pretrained), source.load(AutoModel.from_pretrained)
+    model = source.load(AutoModel.from_pretrained)
+    tower = getattr(model, "text_model", None)
+    if tower is None and model.main_input_name != "input_ids":
+        raise CapdetError(f"{source.name!r} is not a text model. Name one, or a file, in CAPDET.TRIPLET.WORD_VECTORS.")
+    tokenize = partial(source.load(AutoTokenizer.from_pretrained), truncation=True, return_tensors="pt")
     vectors = []
-    for start in range(0, len(words), 256):
-        batch = tokenizer(words[start : start + 256], padding=True, truncation=True, max_length=16, return_tensors="pt")
-        mask = batch["attention_mask"][..., None]
-        vectors.append((model(**batch).last_hidden_state * mask).sum(1) / mask.sum(1))
+    for start in range(0, len(words), _BATCH):
+        texts = words[start : start + _BATCH]
+        if tower is None:
+            batch = tokenize(texts, padding=True, max_length=16)
+            mask = batch["attention_mask"][..., None]
+            vectors.append((model(**batch).last_hidden_state * mask).sum(1) / mask.sum(1))
+        else:
+            # SigLIP reads its answer off the last position, so it needs the length that it was trained on.
+            batch = tokenize(texts, padding="max_length", max_length=tower.config.max_position_embeddings)
+            vectors.append(tower(input_ids=batch["input_ids"]).pooler_output)
     return torch.cat(vectors).float()
 
 

@@ -11,7 +11,7 @@ from detectron2.data.datasets import register_pascal_voc
 from detectron2.structures import Boxes, Instances
 from PIL import Image
 
-from capdet_d2 import CapdetError, Trainer, prepare
+from capdet_d2 import CapdetError, Trainer, prepare, register_box_dataset
 from capdet_d2.config_files import load_config
 
 VOC_PHOTOS = {
@@ -123,7 +123,7 @@ class Scripted(torch.nn.Module):
 
 
 def score(name, answers):
-    cfg = load_config("plugins/r50_fpn")
+    cfg = load_config("plugins/r50_fpn", ["OUTPUT_DIR", "output"])
     cfg.CAPDET.CLASSES, cfg.DATASETS.TEST = ["dog", "wrench", "airplane"], (name,)
     return Trainer.test(cfg, Scripted(answers))["bbox"]
 
@@ -131,6 +131,18 @@ def score(name, answers):
 def test_detectron2s_coco_test_set(root):
     scores = score("coco_2017_val", {7: [(0, [10, 10, 50, 40]), (1, [0, 0, 9, 9])], 9: [(2, [0, 0, 9, 9])]})
     assert (scores["AP-dog"], scores["AP-airplane"], scores["AP50"]) == pytest.approx((100, 0, 50))
+
+
+def test_sparse_category_ids_come_back_in_the_results(root):
+    truth = json.loads((root / "coco/annotations/instances_val2017.json").read_text())
+    truth["categories"] = [{"id": 90, "name": "dog"}, {"id": 1, "name": "kite"}, {"id": 7, "name": "aeroplane"}]
+    for box, category in zip(truth["annotations"], (90, 7), strict=True):
+        box["category_id"] = category
+    write(root / "own.json", truth)
+    register_box_dataset("sparse", root / "coco/val2017", root / "own.json")
+    assert score("sparse", {7: [(0, [10, 10, 50, 40])], 9: [(2, [20, 10, 70, 60])]})["AP"] == pytest.approx(100)
+    results = json.loads((root.parent / "output/inference/sparse/coco_instances_results.json").read_text())
+    assert [(result["image_id"], result["category_id"]) for result in results] == [(7, 90), (9, 7)]
 
 
 def test_detectron2s_voc_test_set_has_the_eleven_point_metric(root):
