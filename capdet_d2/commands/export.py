@@ -29,4 +29,8 @@ def run(args: argparse.Namespace) -> None:
         from capdet_d2.export.datasets import export_dataset
 
         done = export_dataset(folder, args.format, args.output, images=args.images, overwrite=args.overwrite)
-        print(*describe_skipped(done.skipped), f"The boxes of {counted(done.photos, 'photo')} are in {done.path}.", sep="\n")
+        print(
+            *describe_skipped(done.skipped),
+            f"The boxes of {counted(done.photos, 'photo')} are in {done.path}.",
+            sep="\n",
+        )

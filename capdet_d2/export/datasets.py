@@ -116,7 +116,9 @@ def _write_coco(path: Path, photos: Sequence[BoxedPhoto], names: Sequence[str]) 
                 | ({} if box.score is None else {"score": box.score})
             )
     categories = [{"id": number, "name": name, "supercategory": ""} for number, name in enumerate(names, 1)]
-    write_json(path, {"info": {}, "licenses": [], "images": images, "annotations": annotations, "categories": categories})
+    write_json(
+        path, {"info": {}, "licenses": [], "images": images, "annotations": annotations, "categories": categories}
+    )
 
 
 def _write_yolo(folder: Path, photos: Sequence[BoxedPhoto], names: Sequence[str]) -> None:

@@ -3,55 +3,48 @@
 from typing import Any
 
 import torch
-from detectron2.modeling import GeneralizedRCNN
-from detectron2.structures import ImageList
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from capdet_d2.detector import Detector
-from capdet_d2.encoders.vision import CELL, VisionEncoder, build_encoder
+from capdet_d2.encoders.vision import VisionEncoder, build_encoder
 from capdet_d2.modeling import StoredFeatureRCNN
 
 
 class PhotoToBoxes(nn.Module):
     """uint8 RGB [H, W, 3] -> xyxy boxes [N, 4] in its pixels, scores [N] and classes [N], best first.
 
-    Sizes are computed as tensors here, because a trace would fix plain numbers at those of its example.
+    Only the resizing, which the detector leaves to Pillow, is written here. The rest is the model's own code.
     """
 
     def __init__(self, detector: Detector) -> None:
         super().__init__()
-        self.model: GeneralizedRCNN = detector.model
-        self.input, self.learned = detector.cfg.INPUT, detector.learned
+        self.model, self.input, self.learned = detector.model, detector.cfg.INPUT, detector.learned
         self.encoder = build_encoder(detector.cfg) if isinstance(self.model, StoredFeatureRCNN) else None
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        size = torch._shape_as_tensor(image)[:2].float()
-        pixels = image.permute(2, 0, 1)[None].float()
-        inputs = self._features(self.encoder, pixels, size) if self.encoder else self._pixels(pixels, size)
-        with _RoundableSizes():
-            features = self.model.backbone(inputs.tensor)
-        proposals, _ = self.model.proposal_generator(inputs, features)
-        (found,), _ = self.model.roi_heads(inputs, features, proposals)
-        scale = (size / inputs.image_sizes[0]).flip(0).repeat(2)
-        keep = self.learned[found.pred_classes] & found.pred_boxes.nonempty()
-        return found.pred_boxes.tensor[keep] * scale, found.scores[keep], found.pred_classes[keep]
+        size = torch._shape_as_tensor(image)[:2]
+        pixels, sides = image.permute(2, 0, 1)[None].float(), size.float()
+        with _FreeSizes():
+            inputs = self._features(self.encoder, pixels, sides) if self.encoder else self._image(pixels, sides)
+            found = self.model([inputs | {"height": size[0], "width": size[1]}])[0]["instances"]
+        order = found.scores.argsort(descending=True)
+        keep = order[self.learned[found.pred_classes[order]]]
+        return found.pred_boxes.tensor[keep], found.scores[keep], found.pred_classes[keep]
 
-    def _features(self, encoder: VisionEncoder, pixels: Tensor, size: Tensor) -> ImageList:
-        """As `grid_size` and `StoredFeatureRCNN` do."""
+    def _features(self, encoder: VisionEncoder, pixels: Tensor, size: Tensor) -> dict[str, Tensor]:
+        """At `grid_size`, in tensors, because a trace would fix plain numbers at those of its example."""
         cells = (encoder.patches * size / size.flip(0)).sqrt().round().clamp(2, max(encoder.patches // 2, 2)).long()
-        grid, _ = encoder(_resized(pixels, cells * encoder.patch_size, "bicubic"))
-        sizes: Any = [cells * CELL]
-        return ImageList(grid.permute(0, 3, 1, 2), sizes)
+        grids, _ = encoder(_resized(pixels, cells * encoder.patch_size, "bicubic"))
+        return {"features": grids[0].permute(2, 0, 1)}
 
-    def _pixels(self, pixels: Tensor, size: Tensor) -> ImageList:
-        """As Detectron2's `ResizeShortestEdge` and `GeneralizedRCNN` do."""
+    def _image(self, pixels: Tensor, size: Tensor) -> dict[str, Tensor]:
+        """At the size of Detectron2's `ResizeShortestEdge`."""
         if self.input.MIN_SIZE_TEST:
             scale = torch.minimum(self.input.MIN_SIZE_TEST / size.min(), self.input.MAX_SIZE_TEST / size.max())
             pixels = _resized(pixels, (size * scale + 0.5).long(), "bilinear")
-        image = pixels[0].flip(0) if self.input.FORMAT == "BGR" else pixels[0]
-        return self.model.preprocess_image([{"image": image}])
+        return {"image": pixels[0].flip(0) if self.input.FORMAT == "BGR" else pixels[0]}
 
 
 def _resized(pixels: Tensor, size: Tensor, mode: str) -> Tensor:
@@ -65,11 +58,22 @@ class _Roundable(Tensor):
     def __round__(self) -> Tensor:
         return self.round().long()
 
+    def __ceil__(self) -> Tensor:
+        return self.ceil().long()
 
-class _RoundableSizes(TorchFunctionMode):
-    """Lets a map model say `round(share * size)`. In a trace a size is a tensor, which `round` refuses."""
+    def __floor__(self) -> Tensor:
+        return self.floor().long()
+
+
+class _FreeSizes(TorchFunctionMode):
+    """Keeps a trace's sizes variable through `round(share * size)`, `math.ceil(size / stride)` and `unflatten`."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.unflatten:  # The exporter would take the example's shape for that of every result.
+            tensor, axis, sizes = args[0], args[1] % args[0].ndim, args[2]
+            return tensor.reshape(*tensor.shape[:axis], *sizes, *tensor.shape[axis + 1 :])
+        if func is F.layer_norm:  # The exporter needs this shape fixed, and channels are.
+            args = (args[0], [int(channels) for channels in args[1]], *args[2:])
         result = func(*args, **kwargs or {})
-        is_share = func is Tensor.mul and result.ndim == 0 and result.is_floating_point()
+        is_share = func in (Tensor.mul, Tensor.div) and result.ndim == 0 and result.is_floating_point()
         return result.as_subclass(_Roundable) if is_share else result

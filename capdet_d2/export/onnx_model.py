@@ -47,7 +47,7 @@ def export_onnx(run: RunFolder, output: Path, *, overwrite: bool = False) -> Pat
     path = output / "model.onnx" if output.is_dir() else output
     check_new([path], overwrite)
     detector = Detector.load(run.path, ["MODEL.DEVICE", "cpu", "CAPDET.PRECISION", "float32"])
-    graph = PhotoToBoxes(detector).eval()
+    detector.model.roi_heads.mask_on = False  # The file gives boxes alone.
     metadata = {
         "classes": detector.classes,
         "thresholds": [entry.threshold for entry in detector.info.classes],
@@ -55,18 +55,19 @@ def export_onnx(run: RunFolder, output: Path, *, overwrite: bool = False) -> Pat
         "outputs": OUTPUTS,
     }
     with atomic_path(path) as partial_path:
-        _trace(graph, partial_path)
+        _trace(PhotoToBoxes(detector).eval(), partial_path)
         model = onnx.load(partial_path)
         model.producer_name, model.producer_version = "capdet-d2", __version__
         onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
         onnx.save(model, partial_path, format="protobuf")
-        _check(graph, partial_path)
+        _check(detector, partial_path)
     return path
 
 
 def _trace(graph: PhotoToBoxes, path: Path) -> None:
     axes = {"image": {0: "height", 1: "width"}} | {name: {0: "detections"} for name in OUTPUTS}
     example = _example(_TRACED_SIZE)
+    torch._C._jit_set_onnx_log_enabled(False)  # Or else a failure prints the whole graph.
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), _antialiased_resizing():
         graph(example)  # What is loaded or measured on first use must stay out of the trace.
         try:
@@ -84,7 +85,7 @@ def _trace(graph: PhotoToBoxes, path: Path) -> None:
             raise CapdetError(f"This model cannot be exported to ONNX: {str(error).splitlines()[0]}") from error
 
 
-def _check(graph: PhotoToBoxes, path: Path) -> None:
+def _check(detector: Detector, path: Path) -> None:
     """A part that fixes its sizes in a trace fails silently, so try a photo of another shape."""
     if importlib.util.find_spec("onnxruntime") is None:
         say("The export is unchecked. With onnxruntime installed, it is compared with the detector.")
@@ -92,9 +93,9 @@ def _check(graph: PhotoToBoxes, path: Path) -> None:
     import onnxruntime
 
     example = _example(_CHECKED_SIZE)
-    with torch.no_grad():
-        expected = graph(example)[1].numpy()
+    expected = detector.predict(example.numpy(), threshold=0)[0].scores.numpy()
     fault = "This model cannot be exported to ONNX, because its graph does not follow the photo's size."
+    onnxruntime.set_default_logger_severity(4)  # Its errors come as exceptions too.
     try:
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         (scores,) = session.run(["scores"], {"image": example.numpy()})
