@@ -1,6 +1,7 @@
 """The flags that name a run and what to look for, shared by the commands that use a trained detector."""
 
 import argparse
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,6 +36,12 @@ def load_detector(args: argparse.Namespace) -> tuple["Detector", list[str] | Non
 
     classes = [entry.name for entry in read_classes(args.classes)] if args.classes else None
 
-    from capdet_d2.detector import Detector
+    # The imports make countless objects that live to the end, and the collector would scan them over and over.
+    gc.disable()
+    try:
+        from capdet_d2.detector import Detector
 
-    return Detector.load(args.run), classes
+        return Detector.load(args.run), classes
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -65,8 +65,9 @@ def write_predictions(detector: Detector, sources: Sequence[Source], output: Pat
 def _claim_output(output: Path, folders: list[str], sources: Sequence[Source]) -> None:
     if output.exists() and not output.is_dir():
         raise CapdetError(f"{output} is a file. Give a folder as --output.")
-    if (output / COUNTS).exists() and not (output / PREDICTIONS).exists():
-        raise CapdetError(f"{output / COUNTS} exists, and capdet predict did not make it. Give another --output.")
+    tables = [output / name for name in (PREDICTIONS, COUNTS) if (output / name).exists()]
+    if len(tables) == 1:  # A prediction leaves both.
+        raise CapdetError(f"{tables[0]} exists, and capdet predict did not make it. Give another --output.")
     for name in folders:
         check_free(output / name, "predict")
         real = (output / name).resolve()

@@ -43,4 +43,6 @@ def loss_charts(metrics: Path) -> list[Chart]:
 
 def _chart(title: str, points: Sequence[tuple[float, float]], right: float, top: float, across: str) -> Chart:
     kept = [*points[: -1 : len(points) // MOST_POINTS + 1], points[-1]]
-    return Chart(title, " ".join(f"{100 * x / right:.1f},{100 - 100 * y / top:.1f}" for x, y in kept), right, top, across)
+    return Chart(
+        title, " ".join(f"{100 * x / right:.1f},{100 - 100 * y / top:.1f}" for x, y in kept), right, top, across
+    )

@@ -102,7 +102,9 @@ class _Painter:
             try:
                 photo.check()
                 mark = Mark(photo.shares(box), self.classes[box.label].name, box.score, box.label)
-                yield self._figure(box.label, kind, draw_marks(load_photo(photo.path, SMALL // 2), [mark], SMALL), photo)
+                yield self._figure(
+                    box.label, kind, draw_marks(load_photo(photo.path, SMALL // 2), [mark], SMALL), photo
+                )
             except UnreadablePhoto:
                 self.missed = True
 
