@@ -72,7 +72,6 @@ class _Painter:
             for box in photo.boxes:
                 if box.score is not None:
                     boxed[box.label].append((photo, box))
-        for photo in sorted(self.photos, key=lambda photo: not photo.held_out):
             for label in photo.labels:
                 showing[label].append(photo)
         labels = sorted(showing, key=lambda label: -self.classes[label].pseudo_boxes)[:MOST_CLASSES]
@@ -83,8 +82,10 @@ class _Painter:
             of_boxes = prefetched(lambda label: self._box_figures(boxed[label]), labels)
             for label, own in zip(labels, of_boxes, strict=True):
                 figures += own
-                # Photos that training never saw come first, and among them those that no other class has shown.
-                fresh_first = sorted(showing[label], key=lambda photo: (not photo.held_out, photo.path in used))
+                # First those whose captions name it, that training never saw, and that no other class has shown.
+                fresh_first = sorted(
+                    showing[label], key=lambda p: (not self._naming(label, p), not p.held_out, p.path in used)
+                )
                 for photo, pair in islice(self._detection_figures(label, fresh_first), each):
                     used.add(photo.path)
                     figures += pair
@@ -98,7 +99,11 @@ class _Painter:
         return [*islice(best, BOX_EXAMPLES), *islice(doubtful, BOX_EXAMPLES)]
 
     def _drawn(self, kind: str, boxed: list[tuple[BoxedPhoto, TrainingBox]]) -> Iterator[Figure]:
+        seen = set()
         for photo, box in boxed:
+            if photo.path in seen:
+                continue
+            seen.add(photo.path)
             try:
                 photo.check()
                 mark = Mark(photo.shares(box), self.classes[box.label].name, box.score, box.label)
@@ -122,11 +127,13 @@ class _Painter:
             found = draw_marks(finding.photo, marks_of(finding.instances, self.detector.classes), LARGE)
             yield photo, [self._figure(label, "map", heat, photo), self._figure(label, "detections", found, photo)]
 
-    def _figure(self, label: int, kind: str, picture: Image.Image, photo: BoxedPhoto) -> Figure:
-        """With the first caption that has one of the class's words."""
+    def _naming(self, label: int, photo: BoxedPhoto) -> str:
+        """The first caption that has one of the class's words, if any."""
         words = self.classes[label].words
-        naming = (caption for caption in photo.captions if any(word in caption.casefold() for word in words))
-        caption = next(naming, next(iter(photo.captions), ""))
+        return next((caption for caption in photo.captions if any(word in caption.casefold() for word in words)), "")
+
+    def _figure(self, label: int, kind: str, picture: Image.Image, photo: BoxedPhoto) -> Figure:
+        caption = self._naming(label, photo) or next(iter(photo.captions), "")
         jpeg = io.BytesIO()
         picture.save(jpeg, "JPEG", quality=70, optimize=True)
         encoded = base64.b64encode(jpeg.getvalue()).decode()

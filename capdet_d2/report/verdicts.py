@@ -13,7 +13,7 @@ GOOD_SHARE, WEAK_SHARE = 0.7, 0.4  # Of precision and recall.
 GOOD_AP50, WEAK_AP50 = 40, 15
 
 _CORRECT = "Correct some of its boxes (capdet export) and train with --boxes."
-_NAME_IT = "Add photos whose captions name it, or give the captions' words for it as 'name: word, word'."
+_NAME_IT = "Add photos whose captions name it, or list their words for it in the classes file, as 'name: word, word'."
 
 
 class Verdict(NamedTuple):
@@ -35,7 +35,7 @@ def judge(entry: ClassInfo, ap50: float | None = None, true_boxes: int = 0) -> V
     elif is_measured:
         level = _level(min(precision, recall), GOOD_SHARE, WEAK_SHARE)
         reason = f"It is found in {recall:.0%} of the {entry.held_out:,} held-out photos that mention it"
-        reason += "." if entry.precision is None else f", and {precision:.0%} of the photos it is found in do."
+        reason += "." if entry.precision is None else f", with a precision of {precision:.0%}."
     else:
         advice = _NAME_IT if is_rare else "Box a few photos and run capdet evaluate."
         reason = f"Held-out photos that mention it: {entry.held_out}. Judge it by its pictures."
