@@ -41,7 +41,7 @@ CAPDET:
     MIL_WEIGHT: 1.0
     CLASS_WEIGHT: 0.0
     NMS_BY_OBJECTNESS: true
-    # The head sees the features inside each box, once, and the maps take no part in its scores.
+    # The head sees the features inside each box, once, and the maps do not weigh its scores.
     POOLER_CONTEXT: 1.0
     SHAPE_PLANES: false
     REFINEMENTS: 0
