@@ -33,11 +33,15 @@ PhotoLike = str | Path | Image.Image | np.ndarray
 
 
 class Finding(NamedTuple):
-    """`photo` is upright and may be smaller than `instances.image_size`. `view` has the maps that were asked for."""
+    """`photo` is upright and may be smaller than `instances.image_size`.
+
+    `view` has the maps that were asked for, which suppose that their word is there. `presence` is how likely that is.
+    """
 
     photo: Image.Image
     instances: Instances
-    view: View | None
+    view: View | None = None
+    presence: Sequence[float] = ()
 
 
 class _Crop(NamedTuple):
@@ -207,7 +211,9 @@ class Detector:
             found = merge_tiles(found, by_tile, self.cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST)
         order = found.scores.argsort(descending=True, stable=True)
         found = found[order[found.scores[order] >= floors[found.pred_classes[order]]]]
-        return Finding(whole.photo, found, self._view(whole, grid, mapped) if grid is not None else None)
+        if grid is None:
+            return Finding(whole.photo, found)
+        return Finding(whole.photo, found, self._view(whole, grid, mapped), self._presence(grid, mapped).tolist())
 
     def _detect(self, crop: _Crop, words: Tensor, grid: Tensor | None = None) -> Instances:
         """In the crop's own pixels."""
@@ -233,14 +239,16 @@ class Detector:
         draw = partial(self._viewer.model.word_maps, words=words.to(grid.device))
         return self._viewer.view("", crop.photo, crop.size, grid, draw)
 
+    def _presence(self, grid: Tensor, words: Tensor) -> Tensor:
+        return self._viewer.model.presence(self._viewer.patches(grid), words.to(grid.device)).cpu()
+
     def _find_words(self, crop: _Crop, grid: Tensor, words: Tensor) -> Instances:
         """The detector learned other words as background, so their boxes come from the maps, as pseudo boxes do."""
         found = self.ranked_boxes(self._view(crop, grid, words))
-        presence = self._viewer.model.presence(self._viewer.patches(grid), words.to(grid.device)).cpu()
         return Instances(
             crop.size[::-1],
             pred_boxes=Boxes(found.boxes * torch.tensor(crop.size * 2)),
-            scores=(found.scores * presence[found.columns]).clamp(0, 1),
+            scores=(found.scores * self._presence(grid, words)[found.columns]).clamp(0, 1),
             pred_classes=found.columns,
         )
 

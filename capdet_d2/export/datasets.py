@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import yaml
 
@@ -106,7 +106,8 @@ def _is_plain(path: Path) -> bool:
 
 
 def _write_coco(path: Path, photos: Sequence[BoxedPhoto], names: Sequence[str]) -> None:
-    images, annotations = [], []
+    images = []
+    annotations: list[dict[str, Any]] = []
     for number, photo in enumerate(photos, 1):
         images.append({"id": number, "file_name": photo.file_name, "width": photo.size[0], "height": photo.size[1]})
         for box in photo.boxes:

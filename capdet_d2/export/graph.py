@@ -49,7 +49,8 @@ class PhotoToBoxes(nn.Module):
 
 def _resized(pixels: Tensor, size: Tensor, mode: str) -> Tensor:
     """As Pillow resizes."""
-    return F.interpolate(pixels, (size[0], size[1]), mode=mode, antialias=True).round().clamp(0, 255)
+    sides: Any = size[0], size[1]
+    return F.interpolate(pixels, sides, mode=mode, antialias=True).round().clamp(0, 255)
 
 
 class _Roundable(Tensor):

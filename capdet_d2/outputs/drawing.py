@@ -74,15 +74,15 @@ def draw_map(photo: Image.Image, values: Tensor, longest: int) -> Image.Image:
     return Image.blend(picture, Image.fromarray(heat[:, :, ::-1]), 0.6)
 
 
-def draw_word_maps(view: View, words: Sequence[str], ranked: Selected) -> Image.Image:
-    """A row for each word: its map, then its best boxes with their ranks (Ye et al., Fig. 8, 9 and 11)."""
+def draw_word_maps(view: View, words: Sequence[str], presence: Sequence[float], ranked: Selected) -> Image.Image:
+    """A row for each word: its map and presence, then its best boxes with their ranks (Ye et al., Fig. 8, 9 and 11)."""
     panels = []
     for column, word in enumerate(words):
         own = ranked.columns == column
         best = zip(ranked.boxes[own][:RANKED_BOXES].tolist(), ranked.scores[own].tolist(), strict=False)
         marks = [Mark(box, f"#{rank + 1}", score, rank) for rank, (box, score) in enumerate(best)]
         heat = draw_map(view.photo, view.maps[column], PANEL_SIDE)
-        heat.paste(_tag(Mark((), word), 14))
+        heat.paste(_tag(Mark((), word, presence[column]), 14))
         panels += [heat, draw_marks(view.photo, marks, PANEL_SIDE)]
     return sheet(panels, columns=2)
 

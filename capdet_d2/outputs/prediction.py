@@ -135,7 +135,8 @@ class _Writer:
 
     def _maps(self, finding: Finding) -> Image.Image:
         assert finding.view
-        return draw_word_maps(finding.view, self.request.maps, self.detector.ranked_boxes(finding.view))
+        ranked = self.detector.ranked_boxes(finding.view)
+        return draw_word_maps(finding.view, self.request.maps, finding.presence, ranked)
 
 
 def _exhaust(items: Iterable[object]) -> None:

@@ -44,6 +44,8 @@ def test_a_caption_word_that_is_no_class_is_found_and_mapped(capdet, run_without
     (found,) = detector.predict(path, words)
     assert box_iou(found.pred_boxes.tensor[found.pred_classes == 1][:1], torch.tensor([box])) > 0.5
 
+    (finding,) = detector.examine(path, maps=words)
+    assert finding.presence[1] > finding.presence[0]
     heat = detector.view(path, [name]).maps[0]
     row, column = (index.item() + 0.5 for index in torch.unravel_index(heat.argmax(), heat.shape))
     assert box[0] < 400 * column / heat.shape[1] < box[2]
