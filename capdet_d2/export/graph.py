@@ -67,12 +67,14 @@ class _Roundable(Tensor):
 
 
 class _FreeSizes(TorchFunctionMode):
-    """Keeps a trace's sizes variable through `round(share * size)`, `math.ceil(size / stride)` and `unflatten`."""
+    """Keeps a trace's sizes variable in the calls that would fix them, such as `round(share * size)`."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.unflatten:  # The exporter would take the example's shape for that of every result.
             tensor, axis, sizes = args[0], args[1] % args[0].ndim, args[2]
             return tensor.reshape(*tensor.shape[:axis], *sizes, *tensor.shape[axis + 1 :])
+        if func is Tensor.split and isinstance(args[1], list) and len(args[1]) == 1:
+            return args[:1]  # Heads split their rows by photo, with counts that `len` has fixed.
         if func is F.layer_norm:  # The exporter needs this shape fixed, and channels are.
             args = (args[0], [int(channels) for channels in args[1]], *args[2:])
         result = func(*args, **kwargs or {})

@@ -141,9 +141,10 @@ def test_onnx_runtime_matches_eager_ap50_on_varied_sizes(capdet, small_run, dete
     ids=["shape planes and a refinement", "nms by objectness", "pixels"],
 )
 def test_onnx_follows_other_models(capdet, tiny_config, settings, lone_object, tmp_path):
-    run = train(tiny_config(*settings)).path
+    # With this many allowed, the number of proposals differs from photo to photo.
+    run = train(tiny_config(*settings, "MODEL.RPN.POST_NMS_TOPK_TEST", 1000)).path
     session = exported_session(capdet, run, tmp_path / "model.onnx")
-    photos = [np.asarray(Image.open(lone_object[0]).resize(size)) for size in SIZES]
+    photos = [np.asarray(Image.open(lone_object[0]).resize(size)) for size in [*SIZES, (8, 8), (1500, 100)]]
     for photo, (boxes, scores, labels) in zip(photos, eager(run, photos), strict=True):
         own_boxes, own_scores, own_labels = session.run(None, {"image": photo})
         # An untrained head's scores nearly tie, so their order may differ.
