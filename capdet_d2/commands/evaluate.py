@@ -46,8 +46,8 @@ def run(args: argparse.Namespace) -> None:
         if not args.results:
             write_json(results, detections)
         say(f"The detections are in {results}, and the curves in {write_report(folder, detector=detector)}.")
-    except OSError as error:
-        say(f"The scores are not saved in {args.run}: {error.strerror}.")
+    except (OSError, CapdetError) as error:  # A run that is read-only, or has only what prediction needs.
+        say(f"The scores are not in the run's report: {error}")
 
 
 def describe(evaluation: "Evaluation") -> str:

@@ -15,7 +15,7 @@ from PIL import Image
 from capdet_d2.detector import Detector
 from capdet_d2.files import file_digest, write_json
 from capdet_d2.outputs.drawing import Mark, draw_map, draw_marks, marks_of
-from capdet_d2.outputs.training_boxes import BoxedPhoto, TrainingBox, read_training_boxes
+from capdet_d2.outputs.training_boxes import BoxedPhoto, TrainingBox
 from capdet_d2.progress import prefetched, progress_bar, say
 from capdet_d2.readers import UnreadablePhoto, load_photo
 from capdet_d2.run_folder import FORMAT, RunFolder
@@ -36,13 +36,13 @@ class Figure(NamedTuple):
     held_out: bool
 
 
-def gallery(run: RunFolder, images: Path | None = None, detector: Detector | None = None) -> list[Figure]:
+def gallery(run: RunFolder, photos: list[BoxedPhoto], detector: Detector | None = None) -> list[Figure]:
     """The kept figures if they are of this model and complete; else new ones, unless fewer photos are left."""
     model = file_digest(run.model_file)
     kept, is_complete = _kept(run, model)
     if is_complete:
         return kept
-    painter = _Painter(run, read_training_boxes(run, images), detector)
+    painter = _Painter(run, photos, detector)
     figures = painter.paint()
     if painter.missed:
         say("The report lacks some pictures, because training photos are gone. Name their folder with --images.")

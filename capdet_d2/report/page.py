@@ -9,6 +9,7 @@ import jinja2
 from capdet_d2.detector import Detector
 from capdet_d2.files import write_text
 from capdet_d2.outputs.evaluation import Evaluation, saved_evaluation
+from capdet_d2.outputs.training_boxes import read_training_boxes
 from capdet_d2.readers import Skipped
 from capdet_d2.readers.records import describe_skipped
 from capdet_d2.report import verdicts
@@ -37,9 +38,13 @@ def has_report(run: RunFolder) -> bool:
 def write_report(run: RunFolder, *, images: Path | None = None, detector: Detector | None = None) -> Path:
     """`images` is the training photos' folder, if they were moved. A loaded `detector` saves loading it again."""
     info, evaluation, figures = run.finished_info(), saved_evaluation(run), defaultdict(list)
-    for figure in gallery(run, images, detector):
+    photos = read_training_boxes(run, images)
+    sizes = verdicts.typical_sizes(photos)
+    for figure in gallery(run, photos, detector):
         figures[figure.label].append(figure)
-    rows = [_row(label, entry, evaluation, figures[label]) for label, entry in enumerate(info.classes)]
+    rows = [
+        _row(label, entry, sizes.get(label, 0), evaluation, figures[label]) for label, entry in enumerate(info.classes)
+    ]
     rows.sort(key=lambda row: (list(verdicts.LEVELS).index(row.verdict.level), -row.info.mentions))
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -63,8 +68,8 @@ def write_report(run: RunFolder, *, images: Path | None = None, detector: Detect
     return run.path / REPORT
 
 
-def _row(label: int, entry: ClassInfo, evaluation: Evaluation | None, figures: list[Figure]) -> _Row:
+def _row(label: int, entry: ClassInfo, size: float, evaluation: Evaluation | None, figures: list[Figure]) -> _Row:
     if evaluation and (theirs := evaluation.matched.get(entry.name, "")) in evaluation.scores.curves:
         ap50, curve = evaluation.scores.ap50_by_class[theirs], precision_recall(evaluation.scores.curves[theirs])
-        return _Row(label, entry, verdicts.judge(entry, ap50, evaluation.boxes[theirs]), ap50, curve, figures)
-    return _Row(label, entry, verdicts.judge(entry), None, None, figures)
+        return _Row(label, entry, verdicts.judge(entry, size, ap50, evaluation.boxes[theirs]), ap50, curve, figures)
+    return _Row(label, entry, verdicts.judge(entry, size), None, None, figures)

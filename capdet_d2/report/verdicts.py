@@ -1,18 +1,32 @@
 """Whether to trust a class, and what to do if not."""
 
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from statistics import median
 from typing import Literal, NamedTuple
 
+from capdet_d2.outputs.training_boxes import BoxedPhoto
 from capdet_d2.run_folder import ClassInfo
 
-Level = Literal["good", "mixed", "weak", "unmeasured"]
-LEVELS: dict[Level, str] = {"good": "Good", "mixed": "Mixed", "weak": "Weak", "unmeasured": "Too few to tell"}
+Level = Literal["good", "promising", "mixed", "unmeasured", "doubted", "weak"]
+LEVELS: dict[Level, str] = {
+    "good": "Good",
+    "promising": "Likely good",
+    "mixed": "Mixed",
+    "unmeasured": "Too few to tell",
+    "doubted": "Likely weak",
+    "weak": "Weak",
+}
 
 ENOUGH_TO_MEASURE = 5  # Held-out photos, or true boxes.
-ENOUGH_MENTIONS = 50
+FEWEST_MENTIONS, ENOUGH_MENTIONS = 20, 50
 GOOD_SHARE, WEAK_SHARE = 0.7, 0.4  # Of precision and recall.
 GOOD_AP50, WEAK_AP50 = 40, 15
+LARGE, SMALL = 0.4, 0.3  # Of `typical_sizes`, which foretell AP50 better than held-out recall does.
 
 _CORRECT = "Correct some of its boxes (capdet export) and train with --boxes."
+_ENLARGE = f"Add photos that show it large, and predict with --tiles 2. {_CORRECT}"
 _NAME_IT = "Add photos whose captions name it, or list their words for it in the classes file, as 'name: word, word'."
 
 
@@ -22,8 +36,18 @@ class Verdict(NamedTuple):
     advice: str = ""
 
 
-def judge(entry: ClassInfo, ap50: float | None = None, true_boxes: int = 0) -> Verdict:
-    """By real boxes where there are enough, and else by the held-out captions."""
+def typical_sizes(photos: Iterable[BoxedPhoto]) -> dict[int, float]:
+    """By label, the median side of a photo's best box, as a share of the photo's."""
+    sides = defaultdict(list)
+    for photo in photos:
+        best = {box.label: box for box in sorted(photo.boxes, key=lambda box: box.score or 0)}
+        for label, box in best.items():
+            sides[label].append(math.sqrt(math.prod(box.bbox[2:]) / math.prod(photo.size)))
+    return {label: median(own) for label, own in sides.items()}
+
+
+def judge(entry: ClassInfo, size: float, ap50: float | None = None, true_boxes: int = 0) -> Verdict:
+    """By real boxes where there are enough, else by the held-out captions, else by its typical `size`."""
     if not entry.pseudo_boxes:
         reason = "No box was found for it" if entry.mentions else "No caption mentions it"
         return Verdict("weak", f"{reason}, so it is never predicted.", _NAME_IT)
@@ -36,10 +60,10 @@ def judge(entry: ClassInfo, ap50: float | None = None, true_boxes: int = 0) -> V
         level = _level(min(precision, recall), GOOD_SHARE, WEAK_SHARE)
         reason = f"It is found in {recall:.0%} of the {entry.held_out:,} held-out photos that mention it"
         reason += "." if entry.precision is None else f", with a precision of {precision:.0%}."
+        if level == "good" and size < SMALL:
+            return Verdict("mixed", f"{reason} But it is small in the photos, so its boxes may not fit.", _ENLARGE)
     else:
-        advice = _NAME_IT if is_rare else "Box a few photos and run capdet evaluate."
-        reason = f"Held-out photos that mention it: {entry.held_out}. Judge it by its pictures."
-        return Verdict("unmeasured", reason, advice)
+        return _guess(entry, size)
 
     if level == "good":
         return Verdict(level, reason)
@@ -50,6 +74,19 @@ def judge(entry: ClassInfo, ap50: float | None = None, true_boxes: int = 0) -> V
     if precision < recall:
         return Verdict(level, reason, "Raise --threshold, and add photos of its usual surroundings without it.")
     return Verdict(level, reason, f"Check that its words below all mean it, and lower --threshold. {_CORRECT}")
+
+
+def _guess(entry: ClassInfo, size: float) -> Verdict:
+    reason = (
+        f"Too few held-out photos mention it to measure it. It has {entry.mentions:,} mentions, "
+        f"and its boxes span about {size:.0%} of a photo's side."
+    )
+    if entry.mentions < FEWEST_MENTIONS:
+        return Verdict("doubted", reason, _NAME_IT)
+    if size < SMALL:
+        return Verdict("doubted", reason, _ENLARGE)
+    advice = "Look at its pictures, or box a few photos and run capdet evaluate."
+    return Verdict("promising" if size >= LARGE else "unmeasured", reason, advice)
 
 
 def _level(value: float, good: float, weak: float) -> Level:

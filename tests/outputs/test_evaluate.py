@@ -1,5 +1,6 @@
 import copy
 import json
+import shutil
 
 import pytest
 from PIL import Image
@@ -43,6 +44,14 @@ def test_scores_are_pycocotools_own_with_other_ids_names_and_orientations(
     judge.evaluate(), judge.accumulate(), judge.summarize()
     assert [scores["ap"], scores["ap50"]] == pytest.approx(100 * judge.stats[:2], abs=0.01)
     assert f'id="ap50">{scores["ap50"]:.1f}<' in (run / "report.html").read_text()
+
+
+def test_a_run_without_its_pseudo_boxes_is_still_scored(capdet, odd_run, val_scenes, tmp_path, capsys):
+    run = shutil.copytree(odd_run[0] / "run", tmp_path / "run", ignore=shutil.ignore_patterns("pseudo_boxes.json"))
+    capdet("evaluate", run, "--images", val_scenes / "images", "--instances", val_scenes / "instances.json")
+    out, err = capsys.readouterr()
+    assert "Unmatched, only in the detector: zeppelin" in out
+    assert "pseudo_boxes.json" in err
 
 
 def test_a_dataset_of_other_classes_is_refused(refusal, small_run, val_scenes, truth, tmp_path):

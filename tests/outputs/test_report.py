@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import sync_playwright
 
+from capdet_d2.outputs.training_boxes import BoxedPhoto, TrainingBox
 from capdet_d2.report.charts import loss_charts
-from capdet_d2.report.verdicts import judge
+from capdet_d2.report.verdicts import judge, typical_sizes
 from capdet_d2.run_folder import ClassInfo, RunFolder
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
@@ -99,12 +100,23 @@ def test_verdicts_follow_real_boxes_first_and_then_the_captions():
     entry = ClassInfo(
         "fish", [], {}, mentions=200, pseudo_boxes=150, threshold=0.5, held_out=16, precision=0.9, recall=0.8
     )
-    assert judge(entry).level == "good"
-    assert judge(entry, ap50=5, true_boxes=30).level == "weak"
-    assert judge(entry, ap50=5, true_boxes=1).level == "good"
-    assert judge(replace(entry, held_out=2)).level == "unmeasured"
-    assert "Raise --threshold" in judge(replace(entry, precision=0.3)).advice
-    assert "Add photos" in judge(replace(entry, mentions=20, recall=0.5)).advice
+    assert judge(entry, 0.5).level == "good"
+    assert judge(entry, 0.1).level == "mixed"
+    assert judge(entry, 0.5, ap50=5, true_boxes=30).level == "weak"
+    assert judge(entry, 0.5, ap50=5, true_boxes=1).level == "good"
+    levels = [judge(replace(entry, held_out=2), size).level for size in (0.1, 0.35, 0.5)]
+    assert levels == ["doubted", "unmeasured", "promising"]
+    assert judge(replace(entry, held_out=0, mentions=5), 0.5).level == "doubted"
+    assert "Raise --threshold" in judge(replace(entry, precision=0.3), 0.5).advice
+    assert "Add photos" in judge(replace(entry, mentions=20, recall=0.5), 0.5).advice
+
+
+def test_a_typical_size_is_the_median_of_each_photos_best_box(tmp_path):
+    def photo(side):
+        boxes = [TrainingBox(3, [0, 0, 2 * side, side], 0.9, False), TrainingBox(3, [0, 0, 2, 1], 0.1, False)]
+        return BoxedPhoto("a.jpg", tmp_path, (200, 100), [], [3], False, boxes)
+
+    assert typical_sizes(map(photo, (10, 20, 90))) == {3: pytest.approx(0.2)}
 
 
 def test_loss_curves_survive_a_resumed_and_a_killed_training(tmp_path):
