@@ -143,12 +143,12 @@ def _defaults() -> CfgNode:
     c.HEAD.POOLER_CONTEXT = 0.0
     # With that pooler and the CAM backbone, also show the head the outline of each box's object.
     c.HEAD.SHAPE_PLANES = False
-    # At test time, pass the boxes through the head this many times before they are scored.
-    c.HEAD.REFINEMENTS = 0
+    # With the CAM backbone, the say that the maps' own boxes have beside the head's at test time, from 0 to 1.
+    c.HEAD.MAP_BOX_SHARE = 0.0
     # With the CAM backbone, scores are multiplied by these powers of the class's map inside the box,
     # and of the class's presence in the photo.
     c.HEAD.MAP_POWER = 0.5
-    c.HEAD.PRESENCE_POWER = 0.25
+    c.HEAD.PRESENCE_POWER = 1.0
 
     c.TRAIN = CfgNode()
     # With SOLVER.MAX_ITER 0, training makes this many passes over the photos and scenes, within these bounds.
@@ -158,6 +158,8 @@ def _defaults() -> CfgNode:
     c.TRAIN.OPTIMIZER = "AdamW"
     # Stored features are resized by a random factor in this range.
     c.TRAIN.FEATURE_SCALES = [1.0, 1.0]
+    # Above 1, training also sees this many overlapping tiles along each photo, for small objects in large photos.
+    c.TRAIN.TILES = 1
     # Photos with real boxes are seen this many times as often as captioned ones.
     c.TRAIN.BOXED_REPEATS = 3
     return c

@@ -44,6 +44,6 @@ CAPDET:
     # The head sees the features inside each box, once, and the maps do not weigh its scores.
     POOLER_CONTEXT: 1.0
     SHAPE_PLANES: false
-    REFINEMENTS: 0
+    MAP_BOX_SHARE: 0.0
     MAP_POWER: 0.0
     PRESENCE_POWER: 0.0

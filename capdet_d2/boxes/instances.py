@@ -1,92 +1,53 @@
-"""Splits a class's map into separate objects, and fits a box and a mask to each."""
+"""The objects in a photo's maps, each with a box, a score and a mask."""
 
-import math
 from typing import NamedTuple
 
-import cv2
-import numpy as np
-import scipy.linalg
+import torch
+from torch import Tensor
+from torch.nn import functional as F
 
-import os
+from capdet_d2.boxes.cuts import cut_regions
 
-X = lambda k, d: type(d)(os.environ.get(k, d))
-INSIDE_ABOVE = X("IN", 0.5)  # Of the map's peak.
-OUTLINE_AT = X("OUT", 0.5)  # Of the object's own peak.
-CUT_BELOW = X("CUT", 0.95)  # A normalised cut times the root of the region's size, since large regions cut cheaply.
-FEWEST_CELLS_TO_CUT = 6
-SMALLEST_SHARE = X("SM", 0.08)  # Of the largest object's mass.
-SMALLEST_PIECE = 0.2  # Of an object's largest piece.
-GUIDE_PIXELS = 6  # A cell's width in the guide photo.
-MASK_SIZE = 48
+INSIDE_ABOVE = 0.5  # Of a map's peak for its objects, and of an object's own peak for its outline.
+CUT_BELOW = 0.95
+SPREAD = 0.5  # How much of a cell's value comes from the cells that it is bound to.
+DETAIL = 4  # Masks have this many points along a cell.
+STRAY_SHARE = 0.015  # Of a mask, left outside each side of its box.
 
 
 class Found(NamedTuple):
-    box: tuple[float, float, float, float]  # xyxy, as shares of the photo's width and height
-    score: float
-    mask: np.ndarray  # uint8 [MASK_SIZE, MASK_SIZE] over the box
+    boxes: Tensor  # [G, 4] xyxy, in cells
+    scores: Tensor  # In 0-1, as the maps are.
+    columns: Tensor  # The map that each came from.
+    shares: Tensor  # Its mass beside that of the map's largest object.
+    masks: Tensor  # bool [G, DETAIL * rows, DETAIL * columns]
 
 
-def find_instances(activation: np.ndarray, binding: np.ndarray | None, guide: np.ndarray) -> list[Found]:
-    """The objects in a map [rows, columns].
+def find_instances(maps: Tensor, binding: Tensor, doubt: float = 1e-6) -> Found:
+    """The objects in `maps` [K, rows, columns]. `binding` [N, N] is from `maps.affinity`.
 
-    `binding` [N, N] says how strongly two cells are part of one object; without it, objects are connected regions.
-    `guide` is the photo at GUIDE_PIXELS a cell, whose colours sharpen the outlines.
+    With some `doubt`, an uncertain cut gives both the whole and its parts, at lower scores.
     """
-    if activation.max() <= 0:
-        return []
-    inside = activation > INSIDE_ABOVE * activation.max()
-    if binding is None:
-        count, pieces = cv2.connectedComponents(inside.astype(np.uint8))
-        groups = [np.flatnonzero(pieces == piece) for piece in range(1, count)]
-    else:
-        groups = _split(np.flatnonzero(inside), binding)
-    masses = np.array([activation.flat[cells].sum() for cells in groups])
-    found = []
-    for cells, share in zip(groups, masses / masses.max(), strict=True):
-        if share >= SMALLEST_SHARE:
-            own = np.zeros(activation.shape, np.uint8)
-            own.flat[cells] = 1
-            # The slope around the object places its edge within a cell.
-            reach = (own > 0) | ((cv2.dilate(own, np.ones((3, 3), np.uint8)) > 0) & ~inside)
-            box, mask = _outline(activation * reach, guide)
-            found.append(Found(box, float(activation.flat[cells].mean() * math.sqrt(share)), mask))
-    return found
+    with torch.autocast(maps.device.type, enabled=False):
+        rows, columns = maps.shape[1:]
+        weights, own = binding.float().exp(), maps.float().flatten(1).clamp(min=0)
+        values = (1 - SPREAD) * own + SPREAD * (own @ weights) / weights.sum(0).clamp(min=1e-20)
+        inside = values >= INSIDE_ABOVE * values.amax(1, keepdim=True)
+        members, origins, chances = cut_regions(inside, weights, CUT_BELOW, doubt)
+        values, inside = values[origins], inside[origins]
+        masses = (members * values).sum(1)
+        largest = ((origins[:, None] == origins) * masses * chances).amax(1)
+        shares = (masses / largest.clamp(min=1e-9)).clamp(max=1)
+        # The slope around an object places its edge within a cell.
+        near = F.max_pool2d(members.float().reshape(-1, 1, rows, columns), 3, 1, 1).flatten(1) > 0
+        shown = (values * (members | (near & ~inside))).reshape(-1, 1, rows, columns)
+        fine = F.interpolate(shown, scale_factor=DETAIL, mode="bilinear")[:, 0]
+        masks = fine >= INSIDE_ABOVE * fine.amax((1, 2), keepdim=True)
+        (left, right), (top, bottom) = _extent(masks.float().sum(1)), _extent(masks.float().sum(2))
+        boxes = torch.stack([left, top, right, bottom], dim=1) / DETAIL
+        return Found(boxes, masses / members.sum(1) * (shares * chances).sqrt(), origins, shares, masks)
 
 
-def _split(cells: np.ndarray, binding: np.ndarray) -> list[np.ndarray]:
-    if len(cells) < FEWEST_CELLS_TO_CUT:
-        return [cells]
-    cost, first, second = best_cut(binding[np.ix_(cells, cells)])
-    if cost * math.sqrt(len(cells)) >= CUT_BELOW:
-        return [cells]
-    return _split(cells[first], binding) + _split(cells[second], binding)
-
-
-def best_cut(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-    """The cheapest normalised cut along the graph's Fiedler vector (Shi and Malik), and its two sides."""
-    weights = weights.astype(np.float32) + 1e-12
-    np.fill_diagonal(weights, 0)
-    degrees = weights.sum(1)
-    scale = degrees**-0.5
-    second_largest = [len(weights) - 2] * 2
-    fiedler = scipy.linalg.eigh(scale[:, None] * weights * scale, subset_by_index=second_largest, driver="evx")[1][:, 0]
-    order = np.argsort(fiedler * scale)
-    volumes = degrees[order].astype(np.float64).cumsum()
-    cuts = volumes - 2 * np.tril(weights[np.ix_(order, order)]).sum(1, dtype=np.float64).cumsum()
-    costs = cuts[:-1] / volumes[:-1] + cuts[:-1] / np.maximum(volumes[-1] - volumes[:-1], 1e-30)
-    best = int(costs.argmin())
-    return float(costs[best]), order[: best + 1], order[best + 1 :]
-
-
-def _outline(activation: np.ndarray, guide: np.ndarray) -> tuple[tuple[float, float, float, float], np.ndarray]:
-    height, width = guide.shape[:2]
-    fine = cv2.resize(activation.astype(np.float32), (width, height), interpolation=cv2.INTER_LINEAR)
-    fine = cv2.ximgproc.guidedFilter(guide, fine, radius=X("GR", 8), eps=100)
-    level = OUTLINE_AT * fine.max()
-    _, pieces, stats, _ = cv2.connectedComponentsWithStats((fine >= level).astype(np.uint8))
-    areas = stats[1:, cv2.CC_STAT_AREA]
-    kept = np.concatenate([[False], areas >= SMALLEST_PIECE * areas.max()])[pieces]
-    x, y, box_width, box_height = cv2.boundingRect(kept.astype(np.uint8))
-    inside_box = 255 * kept[y : y + box_height, x : x + box_width].astype(np.uint8)
-    mask = cv2.resize(inside_box, (MASK_SIZE, MASK_SIZE), interpolation=cv2.INTER_AREA)
-    return (x / width, y / height, (x + box_width) / width, (y + box_height) / height), mask
+def _extent(profiles: Tensor) -> tuple[Tensor, Tensor]:
+    before = profiles.cumsum(1) / profiles.sum(1, keepdim=True)
+    return (before <= STRAY_SHARE).sum(1), (before < 1 - STRAY_SHARE).sum(1) + 1

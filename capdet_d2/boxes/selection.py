@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from torchvision.ops import roi_align
 
 from capdet_d2.boxes import criteria, opencv_proposals
-from capdet_d2.boxes.instances import GUIDE_PIXELS, INSIDE_ABOVE, MASK_SIZE, find_instances
+from capdet_d2.boxes.instances import DETAIL, INSIDE_ABOVE, find_instances
 from capdet_d2.boxes.proposal_file import read_proposals
 from capdet_d2.boxes.regions import region_boxes
 from capdet_d2.config import choose
@@ -24,6 +24,8 @@ from capdet_d2.encoders.vision import Parts
 from capdet_d2.errors import CapdetError
 from capdet_d2.maps import affinity
 
+MASK_SIZE = 48
+SMALLEST_SHARE = 0.08  # Of the largest object in the same map.
 # Functions (view, cfg.CAPDET.BOXES) -> Candidates.
 PROPOSAL_REGISTRY = Registry("PROPOSALS")
 # Functions (maps [K, H, W], boxes [N, 4] in cells, candidates, cfg.CAPDET.BOXES) -> scores [N, K].
@@ -98,15 +100,13 @@ def instances(view: View, settings: CfgNode) -> Candidates:
     """Each map's regions, cut where the encoder's attention sees separate objects."""
     rows, columns = view.parts.patches.shape[:2]
     queries, keys = view.parts.queries.flatten(0, 1), view.parts.keys.flatten(0, 1)
-    binding = affinity.binding(queries, keys).float().exp().cpu().numpy() if queries.numel() else None
-    guide = np.array(view.photo.resize((columns * GUIDE_PIXELS, rows * GUIDE_PIXELS), Image.Resampling.BILINEAR))
-    maps = F.adaptive_avg_pool2d(view.maps, (rows, columns)).cpu().numpy()
-    found = [(column, one) for column, level in enumerate(maps) for one in find_instances(level, binding, guide)]
+    binding = affinity.binding(queries, keys) if queries.numel() else affinity.nearness(view.parts.patches)
+    found = find_instances(F.adaptive_avg_pool2d(view.maps, (rows, columns)), binding)
+    kept = ((found.shares >= SMALLEST_SHARE) & (found.scores > 0)).nonzero()[:, 0]
+    boxes = found.boxes[kept]
+    masks = _map_masks(found.masks[kept].float(), boxes * DETAIL, torch.arange(len(kept), device=kept.device))
     return Candidates(
-        torch.tensor([one.box for _, one in found]).view(-1, 4),
-        torch.tensor([one.score for _, one in found]),
-        torch.tensor([column for column, _ in found], dtype=torch.long),
-        torch.from_numpy(np.array([one.mask for _, one in found], np.uint8)),
+        boxes / boxes.new_tensor([columns, rows] * 2), found.scores[kept], found.columns[kept], masks.cpu()
     )
 
 

@@ -1,5 +1,6 @@
 """How much two patches of a photo belong together: by what they show, and by which object they are part of."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -32,3 +33,11 @@ def binding(queries: Tensor, keys: Tensor, padding: Tensor | None = None) -> Ten
     first, *others = [(logits if padding is None else logits.add_(padding)).log_softmax(-1) for logits in heads]
     attention = sum(others, first)
     return (attention + attention.transpose(-1, -2)) / (2 * len(heads))
+
+
+def nearness(grid: Tensor) -> Tensor:
+    """Stands in for `binding` without such heads: log-affinities [N, N] of a grid [..., rows, columns, D] by distance."""
+    rows, columns = grid.shape[-3:-1]
+    cells = torch.arange(rows * columns, device=grid.device)
+    down, across = (cells // columns).float(), (cells % columns).float()
+    return -((down[:, None] - down) ** 2 + (across[:, None] - across) ** 2).clamp(max=120) / 4

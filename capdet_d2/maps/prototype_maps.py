@@ -19,15 +19,9 @@ from capdet_d2.maps.examples import Examples
 from capdet_d2.maps.model import MAP_MODEL_REGISTRY, MapModel
 from capdet_d2.progress import progress_bar
 
-import os
-
-X = lambda k, d: type(d)(os.environ.get(k, d))
-TOP_SHARE = X("TOP", 0.06)  # A photo's score for a word is the mean over this share of its patches.
-SEED_POWER = X("POW", 6.0)
-OBJECT_ABOVE, BACKGROUND_BELOW = (
-    X("FG", 0.55),
-    X("BG", 0.3),
-)  # Shares of a prototype map's peak. Patches between teach nothing.
+TOP_SHARE = 0.06  # A photo's score for a word is the mean over this share of its patches.
+SEED_POWER = 6.0
+OBJECT_ABOVE, BACKGROUND_BELOW = 0.55, 0.3  # Shares of a prototype map's peak. Patches between teach nothing.
 FEWEST_NEGATIVES = 5
 HIDDEN = 256
 IGNORED = -1
@@ -70,7 +64,7 @@ class PrototypeMaps(MapModel):
 
     def _fit_giveaway(self, examples: Examples, steps: int) -> None:
         present = (examples.labels == PRESENT).float()
-        rarity = (len(examples) / present.sum(0).clamp(min=1)) ** X("RAR", 0.5)
+        rarity = (len(examples) / present.sum(0).clamp(min=1)) ** 0.5
         nn.init.zeros_(self.giveaway.weight)
         nn.init.constant_(self.giveaway.bias, -2)
         optimizer = torch.optim.AdamW([self.giveaway.weight, self.giveaway.bias], lr=3e-3, weight_decay=0.05)
@@ -90,15 +84,10 @@ class PrototypeMaps(MapModel):
             unit = F.normalize(patches, dim=-1)
             like_border = _top_mean(unit[border] @ unit.T, share=0.25)[:, None]
             stands_out = _to_unit_range(-affinity.smooth(like_border, alike))
-            g = self._giveaways(patches, words)
-            gives_away = _to_unit_range(affinity.smooth(g.sigmoid() if X("SIG", 0) else g, alike))
+            gives_away = _to_unit_range(affinity.smooth(self._giveaways(patches, words), alike))
             seeds = torch.where(has_negatives[words], (gives_away * stands_out).sqrt(), stands_out) ** SEED_POWER
             seeds = seeds / seeds.sum(0).clamp(min=1e-6)
             self.prototypes[words] += seeds.T @ patches.float() - patches[border].float().mean(0)
-        if X("WH", 0.0):
-            some = examples.patches[::50].float()
-            values, vectors = torch.linalg.eigh(some.T.cov())
-            self.prototypes = self.prototypes @ (vectors * (values + 0.3) ** -X("WH", 0.0)) @ vectors.T
         self.prototypes = F.normalize(self.prototypes, dim=1)
 
     @torch.no_grad()

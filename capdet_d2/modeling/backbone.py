@@ -18,16 +18,16 @@ from capdet_d2.maps import MapModel, affinity
 from capdet_d2.modeling.neck import SHAPE_CUES, Neck, shape_cues
 from capdet_d2.records import read_stored
 
-import os
-
-X = lambda k, d: type(d)(os.environ.get(k, d))
+LIKENESS_IN_BINDING = 0.25
+CUE_GAIN, MAP_GAIN = 2.0, 4.0  # A few cues must hold their own beside many feature channels.
 
 
 class CAMBackbone(Backbone):
     """Takes normalised pixels [B, 3, H, W] or the encoder's stored features [B, D, H / 16, W / 16].
 
-    It outputs "features" at stride 16, and each cell's "likeness" and "binding" with every other. With a `map_model` it also outputs the class "maps" at that stride, and
-    "presence" [B, C, 1, 1]. Neither the encoder nor the map model is trained, or part of a checkpoint.
+    It outputs "features" at stride 16, and each cell's "likeness" and "binding" with every other.
+    With a `map_model` it also outputs the class "maps" at that stride, and "presence" [B, C, 1, 1].
+    Neither the encoder nor the map model is trained, or part of a checkpoint.
     """
 
     pixel_mean: Tensor
@@ -117,21 +117,23 @@ class CAMBackbone(Backbone):
         likeness = affinity.likeness(patches)
         padding = (-30 * ~inside.reshape(batch, 1, -1)).to(likeness.dtype)
         alike = (likeness + padding).softmax(-1)
-        cues, binding = [shape_cues(alike, columns)], likeness
+        cues = [shape_cues(alike, columns)]
         if self.encoder.instance_heads:
             binding = affinity.binding(parts.queries, parts.keys, padding)
-            cues.append(shape_cues(binding.add(likeness, alpha=X("LK", 0.25)).softmax(-1), columns))
+            cues.append(shape_cues(binding.add(likeness, alpha=LIKENESS_IN_BINDING).softmax(-1), columns))
+        else:
+            binding = affinity.nearness(grid).expand(batch, -1, -1)
         outputs = {"likeness": likeness.reshape(batch, -1, rows, columns)}
         outputs["binding"] = binding.reshape(batch, -1, rows, columns)
         if model:
-            maps = model.class_maps(patches, alike)
-            cues.append(X("FGC", 4.0) * maps.amax(-1, keepdim=True))
+            maps = model.class_maps(patches, alike) * inside.reshape(batch, -1, 1)
+            cues.append(MAP_GAIN * maps.amax(-1, keepdim=True))
             outputs["maps"] = maps.transpose(1, 2).reshape(batch, -1, rows, columns)
             if not self.training:
                 outputs["presence"] = model.evidence(patches, maps)[:, :, None, None]
         else:
             cues.append(torch.zeros_like(cues[0][..., :1]))
-        return X("CUE", 2.0) * torch.cat(cues, dim=-1).reshape(batch, rows, columns, -1), outputs
+        return CUE_GAIN * torch.cat(cues, dim=-1).reshape(batch, rows, columns, -1), outputs
 
 
 @BACKBONE_REGISTRY.register()

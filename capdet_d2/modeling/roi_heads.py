@@ -7,11 +7,12 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads, build_box_head
 from detectron2.modeling.roi_heads import Res5ROIHeads
 from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from capdet_d2.config import capdet_settings
 from capdet_d2.encoders.vision import CELL
+from capdet_d2.modeling.map_boxes import with_map_boxes
 from capdet_d2.modeling.pooler import MatrixPooler, box_averages
 from capdet_d2.modeling.predictor import FactorizedOutputLayers
 from capdet_d2.modeling.shape_pooler import LEVELS, ShapePooler
@@ -26,19 +27,25 @@ def _factorized(cfg: CfgNode, stock: nn.Module) -> FactorizedOutputLayers:
 
 @ROI_HEADS_REGISTRY.register()
 class FactorizedROIHeads(StandardROIHeads):
-    """For FPN and single-level configs. If the backbone also outputs "maps", they weigh the test-time scores."""
+    """For FPN and single-level configs. If the backbone also outputs "maps", they join in at test time."""
 
     @configurable
-    def __init__(self, *, map_power: float = 0.0, presence_power: float = 0.0, refinements: int = 0, **kwargs: Any) -> None:
+    def __init__(
+        self, *, map_power: float = 0.0, presence_power: float = 0.0, map_box_share: float = 0.0, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.map_power, self.presence_power = map_power, presence_power
-        self.refinements = refinements
+        self.map_box_share = map_box_share
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: Shapes) -> dict[str, Any]:
         head = capdet_settings(cfg).HEAD
         arguments = super().from_config(cfg, input_shape)
-        arguments |= {"map_power": head.MAP_POWER, "presence_power": head.PRESENCE_POWER, "refinements": head.REFINEMENTS}
+        arguments |= {
+            "map_power": head.MAP_POWER,
+            "presence_power": head.PRESENCE_POWER,
+            "map_box_share": head.MAP_BOX_SHARE,
+        }
         arguments["box_predictor"] = _factorized(cfg, arguments["box_predictor"])
         if context := head.POOLER_CONTEXT:
             (level,) = arguments["box_in_features"]
@@ -52,22 +59,19 @@ class FactorizedROIHeads(StandardROIHeads):
         return arguments
 
     def _forward_box(self, features: dict[str, Tensor], proposals: list[Instances]) -> Any:
-        for _ in range(0 if self.training else self.refinements):
-            proposals = self._refined(features, proposals)
-        if not self.training and "maps" in features:
-            for maps, presence, photo in zip(features["maps"], features["presence"], proposals, strict=True):
-                inside = box_averages(maps, photo.proposal_boxes.tensor / CELL).clamp(0, 1)
-                photo.class_evidence = inside**self.map_power * presence.flatten() ** self.presence_power
-        return super()._forward_box(features, proposals)
-
-    def _refined(self, features: dict[str, Tensor], proposals: list[Instances]) -> list[Instances]:
-        """The head's own boxes as proposals, so that it scores the boxes that it reports."""
-        pooled = self.box_pooler([features[name] for name in self.box_in_features], [p.proposal_boxes for p in proposals])
-        moved = self.box_predictor.predict_boxes(self.box_predictor(self.box_head(pooled)), proposals)
-        refined = [Instances(p.image_size, proposal_boxes=Boxes(own)) for p, own in zip(proposals, moved, strict=True)]
-        for photo in refined:
-            photo.proposal_boxes.clip(photo.image_size)
-        return refined
+        if self.training or "maps" not in features:
+            return super()._forward_box(features, proposals)
+        by_photo = list(zip(*(features[name].unbind(0) for name in ("maps", "presence", "binding")), strict=True))
+        for (maps, presence, _), photo in zip(by_photo, proposals, strict=True):
+            inside = box_averages(maps, photo.proposal_boxes.tensor / CELL).clamp(0, 1)
+            photo.class_evidence = inside**self.map_power * presence.flatten() ** self.presence_power
+        found = super()._forward_box(features, proposals)
+        if not self.map_box_share:
+            return found
+        return [
+            with_map_boxes(own, maps, presence, binding, self.map_box_share, self.box_predictor)
+            for own, (maps, presence, binding) in zip(found, by_photo, strict=True)
+        ]
 
 
 @ROI_HEADS_REGISTRY.register()

@@ -14,13 +14,10 @@ from PIL import Image, ImageFilter
 from capdet_d2.files import digest
 from capdet_d2.readers import load_photo
 
-import os
-
-X = lambda k, d: type(d)(os.environ.get(k, d))
 SIDE = 400  # A scene has about this many pixels squared.
-SIZES = (X("SMIN", 0.09), X("SMAX", 0.42))  # The root of a pasted object's share of the scene.
-COUNTS = (2, X("NMAX", 6))
-NEIGHBOUR_CHANCE = X("NB", 0.45)  # That an object stands beside the one before, and is of its class.
+SIZES = (0.09, 0.42)  # The root of a pasted object's share of the scene.
+COUNTS = (2, 6)
+NEIGHBOUR_CHANCE = 0.45  # That an object stands beside the one before, and is of its class.
 FEWEST_VISIBLE = 0.55  # No paste leaves less than this share of an object to see.
 Box = tuple[float, float, float, float]
 
@@ -83,7 +80,7 @@ def plan_scenes(donors: Sequence[Donor], count: int, seed: int) -> list[tuple[Sc
         return []
     rng = Random(seed)
     pools = list(by_class.values())
-    weights = [len(pool) ** X("BAL", 0.33) for pool in pools]
+    weights = [len(pool) ** (1 / 3) for pool in pools]
     return [_plan(rng.choice(donors), pools, weights, rng) for _ in range(count)]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from detectron2.config import CfgNode
 from detectron2.structures import BoxMode
 
+from capdet_d2.boxes.views import Viewer
 from capdet_d2.config import with_capdet_settings
 from capdet_d2.encoders.store import FeatureStore, photos_that_fit
 from capdet_d2.encoders.vision import build_encoder
@@ -18,8 +19,10 @@ from capdet_d2.pipeline.map_stages import classes_from_captions, learn_maps
 from capdet_d2.pipeline.photos import TrainingPhoto, TrainingPhotos, gather_photos
 from capdet_d2.pipeline.pseudo_boxes import PhotoBoxes, pseudo_box_stage
 from capdet_d2.pipeline.scenes import scene_dicts
+from capdet_d2.pipeline.tiles import tile_dicts
 from capdet_d2.pipeline.words import Classes, Labelled, label_photos, report_gaps
 from capdet_d2.stages import Timings
+from capdet_d2.tiles import check_tiles
 
 Dicts = list[dict[str, Any]]
 
@@ -36,6 +39,7 @@ class Prepared:
     held_out: np.ndarray
     dicts: Dicts
     scenes: Dicts
+    tiles: Dicts
     timings: Timings
 
     def training_dicts(self) -> Dicts:
@@ -45,7 +49,7 @@ class Prepared:
             is_complete = entry.boxes is not None or entry.photo.tagged
             if not held and (own["annotations"] or (not own["present"] and (is_complete or not own["doubtful"]))):
                 dicts += [own] * (1 if entry.boxes is None else self.cfg.CAPDET.TRAIN.BOXED_REPEATS)
-        return dicts + self.scenes
+        return dicts + self.scenes + self.tiles
 
 
 def open_store(cfg: CfgNode, photos: TrainingPhotos, timings: Timings) -> tuple[FeatureStore, TrainingPhotos]:
@@ -61,6 +65,7 @@ def open_store(cfg: CfgNode, photos: TrainingPhotos, timings: Timings) -> tuple[
 def prepare(cfg: CfgNode, photos: TrainingPhotos | None = None) -> Prepared:
     """Labels and pseudo boxes for `DATASETS.TRAIN`. Build the model from the result's `cfg`."""
     cfg, timings = with_capdet_settings(cfg), Timings()
+    check_tiles(cfg.CAPDET.TRAIN.TILES)
     photos = photos or gather_photos(cfg)
     classes = photos.listed_classes
     if classes:
@@ -76,7 +81,8 @@ def prepare(cfg: CfgNode, photos: TrainingPhotos | None = None) -> Prepared:
     training = np.flatnonzero(~held_out)
     model, maps = learn_maps(cfg, photos, store, classes, labelled, training, timings)
 
-    boxes = pseudo_box_stage(cfg, photos, store, labelled, model, maps.key, timings)
+    viewer = Viewer(cfg, model)
+    boxes = pseudo_box_stage(cfg, photos, store, labelled, viewer, maps.key, timings)
     found = boxes.collect(PhotoBoxes.of)
     labels = np.stack([own.labels for own in found])
     dicts = []
@@ -90,12 +96,14 @@ def prepare(cfg: CfgNode, photos: TrainingPhotos | None = None) -> Prepared:
     if not any(dicts[index]["annotations"] for index in training):
         raise CapdetError("No pseudo box was found in any photo. Check that the photos show what their captions name.")
     scenes = scene_dicts(cfg, photos, training, labels, labelled.mentions.several, found, boxes, store, timings)
+    tiled = [(dicts[index], photos.entries[index].boxes is not None) for index in training]
+    tiles = tile_dicts(cfg, tiled, len(classes), viewer, boxes.stage.key, len(store) + len(scenes), timings)
 
     cfg.CAPDET.CLASSES = list(classes)
     cfg.CAPDET.MAPS.WEIGHTS = str(maps.path)
     cfg.CAPDET.ENCODER.REVISION = store.encoder.source.revision
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(classes)
-    return Prepared(cfg, classes, photos, labelled, labels, held_out, dicts, scenes, timings)
+    return Prepared(cfg, classes, photos, labelled, labels, held_out, dicts, scenes, tiles, timings)
 
 
 def _photo_dict(entry: TrainingPhoto, stored: bool, annotations: Dicts) -> dict[str, Any]:

@@ -30,4 +30,4 @@ CAPDET:
     # Detectron2's own pooler, and one pass through the head.
     POOLER_CONTEXT: 0.0
     SHAPE_PLANES: false
-    REFINEMENTS: 0
+    MAP_BOX_SHARE: 0.0

@@ -1,6 +1,4 @@
-"""Labels, held-out photos, instances, cut-outs and thresholds."""
-
-from itertools import product
+"""Labels, held-out photos, cut-outs and thresholds."""
 
 import numpy as np
 import pytest
@@ -8,7 +6,6 @@ from PIL import Image
 from sklearn.metrics import precision_score, recall_score
 
 from capdet_d2 import text
-from capdet_d2.boxes.instances import GUIDE_PIXELS, best_cut, find_instances
 from capdet_d2.engine.thresholds import choose_thresholds
 from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
 from capdet_d2.maps.examples import cover
@@ -50,37 +47,6 @@ def test_a_sample_keeps_every_photo_of_a_rare_word():
     chosen = cover([np.arange(900), rare], np.arange(1000), 50)
     assert len(set(chosen)) == 50
     assert set(rare) <= set(chosen)
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_the_cut_is_the_cheapest_of_all_on_two_clusters(seed):
-    rng = np.random.default_rng(seed)
-    side = rng.permutation(9) < 4
-    weights = rng.uniform(0.5, 1, (9, 9)) * np.where(side[:, None] == side, 1, 0.1)
-    weights = (weights + weights.T) * (1 - np.eye(9))
-
-    def cost(mask):
-        cut = weights[mask][:, ~mask].sum()
-        return cut / weights[mask].sum() + cut / weights[~mask].sum()
-
-    masks = [np.array(bits) for bits in product([False, True], repeat=9) if 0 < sum(bits) < 9]
-    assert best_cut(weights)[0] == pytest.approx(min(map(cost, masks)), rel=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("with_binding", "expected"), [(True, [[2, 3, 7, 9], [7, 3, 11, 9]]), (False, [[2, 3, 11, 9]])]
-)
-def test_touching_objects_are_told_apart_by_attention(with_binding, expected):
-    owner = np.zeros((12, 16), np.uint8)
-    owner[3:9, 2:7], owner[3:9, 7:11] = 1, 2
-    binding = np.where(owner.reshape(-1, 1) == owner.ravel(), 1, 0.01) if with_binding else None
-    guide = np.kron(100 * owner, np.ones((GUIDE_PIXELS, GUIDE_PIXELS), np.uint8))[..., None].repeat(3, 2)
-    found = find_instances((owner > 0).astype(np.float32), binding, guide)
-    np.testing.assert_allclose(sorted(np.multiply(one.box, [16, 12] * 2).tolist() for one in found), expected, atol=0.2)
-
-
-def test_an_empty_map_has_no_objects():
-    assert find_instances(np.zeros((4, 4), np.float32), None, np.zeros((24, 24, 3), np.uint8)) == []
 
 
 def test_a_scene_s_boxes_show_their_objects(tmp_path):

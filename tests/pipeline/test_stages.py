@@ -49,7 +49,9 @@ def test_a_rerun_computes_nothing_and_a_change_only_what_follows_it(tiny_config)
         assert set(prepare(tiny_config("default", *change)).timings) == stages
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: data[:-1] + bytes([data[-1] ^ 1])])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[: len(data) // 2], lambda data: data[:-1] + bytes([data[-1] ^ 1])]
+)
 def test_damaged_entries_are_computed_again(tiny_config, damage):
     first = prepare(tiny_config())
     for path in cache_dir().rglob("*.safetensors"):

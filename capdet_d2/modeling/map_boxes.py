@@ -1,0 +1,35 @@
+"""Joins the head's detections with the objects that the maps show.
+
+The maps' outlines fit better than a head learns to from a few thousand pseudo boxes. The head finds what they miss.
+"""
+
+import torch
+from detectron2.layers import batched_nms
+from detectron2.modeling import FastRCNNOutputLayers
+from detectron2.structures import Boxes, Instances
+from torch import Tensor
+
+from capdet_d2.boxes.instances import find_instances
+from capdet_d2.encoders.vision import CELL
+
+MOST_CLASSES = 12
+LEAST_PRESENCE = 0.05
+DOUBT = 0.3
+
+
+def with_map_boxes(
+    found: Instances, maps: Tensor, presence: Tensor, binding: Tensor, share: float, predictor: FastRCNNOutputLayers
+) -> Instances:
+    """One photo's detections. At a `share` of 0.75, the head's scores count a third as much as the maps'."""
+    presence = presence.flatten().float()
+    best, classes = presence.topk(min(MOST_CLASSES, predictor.num_classes))
+    classes = classes[best >= best[0].clamp(max=LEAST_PRESENCE)]
+    shown = find_instances(maps[classes], binding.flatten(1), DOUBT)
+    classes = classes[shown.columns]
+    boxes = Boxes(torch.cat([shown.boxes * CELL, found.pred_boxes.tensor]))
+    boxes.clip(found.image_size)
+    scores = torch.cat([share * shown.scores * presence[classes], (1 - share) * found.scores]) / max(share, 1 - share)
+    classes = torch.cat([classes, found.pred_classes])
+    kept = batched_nms(boxes.tensor, scores, classes, predictor.test_nms_thresh)[: predictor.test_topk_per_image]
+    kept = kept[scores[kept] > predictor.test_score_thresh]
+    return Instances(found.image_size, pred_boxes=boxes[kept], scores=scores[kept], pred_classes=classes[kept])

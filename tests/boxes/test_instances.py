@@ -1,0 +1,77 @@
+from itertools import product
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from detectron2.structures import Boxes, Instances
+
+from capdet_d2.boxes.cuts import best_cut, cut_regions
+from capdet_d2.boxes.instances import find_instances
+from capdet_d2.maps.affinity import nearness
+from capdet_d2.modeling.map_boxes import with_map_boxes
+
+
+def two_objects(gap=0, across=0.001):
+    owner = torch.zeros(12, 16)
+    owner[3:9, 2:7], owner[3:9, 7 + gap : 11 + gap] = 1, 2
+    same, both = owner.view(-1, 1) == owner.flatten(), owner.view(-1, 1) * owner.flatten() > 0
+    return (owner > 0).float()[None], torch.where(same, 1, torch.where(both, across, 1e-4)).log()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_cut_is_the_cheapest_of_all_on_two_clusters(seed):
+    rng = np.random.default_rng(seed)
+    side = rng.permutation(9) < 4
+    weights = rng.uniform(0.5, 1, (9, 9)) * np.where(side[:, None] == side, 1, 0.1)
+    weights = (weights + weights.T) * (1 - np.eye(9))
+
+    def cost(mask):
+        cut = weights[mask][:, ~mask].sum()
+        return cut / weights[mask].sum() + cut / weights[~mask].sum()
+
+    masks = [np.array(bits) for bits in product([False, True], repeat=9) if 0 < sum(bits) < 9]
+    found, found_side = best_cut(torch.tensor(weights, dtype=torch.float32))
+    assert found.item() == pytest.approx(min(map(cost, masks)), rel=1e-4)
+    assert found.item() == pytest.approx(cost(found_side.numpy()), rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_without_doubt_each_cell_is_in_one_object(seed):
+    torch.manual_seed(seed)
+    points, regions = 6 * torch.randn(60, 2), torch.rand(3, 60) < 0.6
+    members, origins, _ = cut_regions(regions, (-torch.cdist(points, points)).exp(), 1.5, 1e-6)
+    assert len(members) > 3
+    assert torch.equal(torch.zeros(3, 60).index_add(0, origins, members.float()), regions.float())
+
+
+@pytest.mark.parametrize(
+    ("gap", "attention", "expected"),
+    [(0, True, [[2, 3, 7, 9], [7, 3, 11, 9]]), (0, False, [[2, 3, 11, 9]]), (3, False, [[2, 3, 7, 9], [10, 3, 14, 9]])],
+)
+def test_objects_are_told_apart_by_attention_or_else_by_distance(gap, attention, expected):
+    maps, binding = two_objects(gap)
+    found = find_instances(maps, binding if attention else nearness(maps.permute(1, 2, 0)))
+    np.testing.assert_allclose(sorted(found.boxes.tolist()), expected, atol=0.3)
+
+
+def test_a_doubtful_cut_gives_the_whole_and_its_parts():
+    maps, binding = two_objects(across=0.07)
+    found = find_instances(maps, binding, doubt=0.3)
+    np.testing.assert_allclose(sorted(found.boxes.tolist()), [[2, 3, 7, 9], [2, 3, 11, 9], [7, 3, 11, 9]], atol=0.3)
+    assert found.scores.max() < find_instances(maps, binding).scores.max()
+
+
+def test_an_empty_map_scores_nothing():
+    assert not find_instances(torch.zeros(1, 4, 4), torch.zeros(16, 16)).scores.any()
+
+
+def test_map_boxes_replace_the_head_s_near_copy_and_keep_its_other_box():
+    maps, binding = two_objects()
+    boxes = Boxes(16 * torch.tensor([[2.0, 3, 7, 10], [12, 0, 15, 2]]))
+    head = Instances((192, 256), pred_boxes=boxes, scores=torch.tensor([0.9, 0.6]), pred_classes=torch.tensor([1, 1]))
+    rules = SimpleNamespace(num_classes=2, test_nms_thresh=0.5, test_topk_per_image=100, test_score_thresh=0.01)
+    found = with_map_boxes(head, maps.repeat(2, 1, 1), torch.tensor([0.01, 1]), binding, 0.75, rules)
+    np.testing.assert_allclose(found.pred_boxes.tensor / 16, [[2, 3, 7, 9], [7, 3, 11, 9], [12, 0, 15, 2]], atol=0.3)
+    assert found.pred_classes.tolist() == [1, 1, 1]
+    assert found.scores[2] == pytest.approx(0.2)
