@@ -11,13 +11,16 @@ import argparse
 import resource
 import sys
 import time
+import timeit
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from detectron2.data import MetadataCatalog
 from peers import Detection, Detr, OwlVit
 
 from capdet_d2 import Detector, register_caption_dataset
@@ -26,14 +29,16 @@ from capdet_d2.config_files import load_config
 from capdet_d2.encoders.store import encoder_input
 from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.files import file_digest, write_json, write_text
+from capdet_d2.priors.calibration import MENTIONED
 from capdet_d2.priors.corpus import Corpus
 from capdet_d2.priors.estimator import Estimator, Evidence, apply_weights
 from capdet_d2.priors.evaluation import Matching
-from capdet_d2.priors.prior import Query
+from capdet_d2.priors.prior import Prior, Query
 from capdet_d2.priors.regions import given_regions
 from capdet_d2.priors.settings import Method, Rule
 from capdet_d2.priors.simulation import one_caption_each
 from capdet_d2.priors.statistics import Visibility
+from capdet_d2.priors.text_features import DIMENSIONS
 from capdet_d2.progress import say
 from capdet_d2.readers import read_classes, read_collection, read_json
 from capdet_d2.records import Record
@@ -96,7 +101,8 @@ def our_detections(run: Path, paths: list[Path], names: list[str]) -> list[list[
     return PhotoStage(stage, list(map(file_digest, paths)), paths.__getitem__, compute).collect(as_detections)
 
 
-def validate(data: Path, run: Path | None) -> Validation:
+def validate(data: Path, run: Path | None, output: Path) -> Validation:
+    """Also writes each detector's COCO results to `output`."""
     instances = read_json(data / "instances_val.json")
     images = sorted(instances["images"], key=lambda image: image["file_name"])
     paths, image_ids = [data / "val" / image["file_name"] for image in images], [image["id"] for image in images]
@@ -111,6 +117,7 @@ def validate(data: Path, run: Path | None) -> Validation:
             for key, own in zip(image_ids, photos, strict=True)
             for label, score, bbox in own
         ]
+        write_json(output / f"detections_{title.lower()}.json", results)
         detectors[title] = Matching(instances, results, image_ids, [ids[name] for name in classes])
     boxed = {(box["image_id"], box["category_id"]) for box in instances["annotations"]}
     truth = [[(key, ids[name]) in boxed for name in classes] for key in image_ids]
@@ -217,7 +224,7 @@ def paper_tables(validation: Validation, weights: Weights) -> Iterator[str]:
 
 def reproduce(data: Path, run: Path | None, output: Path) -> str:
     captions = write_captions(data, output)
-    validation = validate(data, run)
+    validation = validate(data, run, output)
     # The run's pseudo boxes come from clean captions, so the wild setting must not see them.
     pseudo_boxes = {CLEAN: RunFolder(run).pseudo_boxes_file} if run else {}
     weights = {name: estimate(data, own, validation.classes, pseudo_boxes.get(name)) for name, own in captions.items()}
@@ -228,42 +235,37 @@ def reproduce(data: Path, run: Path | None, output: Path) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def cost(photo: Path, rows: int = 100_000, classes: int = 80) -> str:
-    """Fits on random rows as wide as the default encoder's and the text features, with sparse random mentions."""
+def cost(photo: Path, rows: int = 100_000) -> str:
+    """Fits on random rows as wide as the default encoder's and the text features, with sparse random mentions.
 
-    def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
-        start = time.process_time()
-        for _ in range(repeats):
-            work()
-        return (time.process_time() - start) / repeats
+    Applying starts from the photo's file and caption, with its features in the store, and ends with 100 new scores.
+    """
 
-    rng = np.random.default_rng(0)
-    features, words = (rng.standard_normal((rows, width), np.float32) for width in (384, 256))
-    levels = 2 * (rng.random((rows, classes), np.float32) < 0.02).astype(np.uint8)
-    photos, fitted = Evidence(features, np.arange(rows), levels, np.ones(rows, bool)), []
+    def seconds(work: Callable[[], Any]) -> float:
+        work()
+        return float(np.median(timeit.repeat(work, timer=time.process_time, repeat=9, number=1)))
+
+    cfg, rng = load_config(), np.random.default_rng(0)
+    encoder, classes = build_encoder(cfg), dict.fromkeys(MetadataCatalog.get("coco_2017_val").thing_classes, ())
+    encoding = seconds(lambda: encoder(encoder_input(encoder, photo)[0][None]))
+    features, words = (rng.standard_normal((rows, width), np.float32) for width in (encoder.widths[0], DIMENSIONS))
+    levels = MENTIONED * (rng.random((rows, len(classes)), np.float32) < 0.02).astype(np.uint8)
+    photos = Evidence(features, np.arange(rows), levels, np.ones(rows, bool))
     lines: list[Row] = []
     for title, views in {SINGLE: [], "3-view CCA": [words, levels.astype(np.float32)]}.items():
         start = time.process_time()
-        fitted.append(Estimator.fit(photos, views))
+        prior = Prior(classes, cfg, Estimator.fit(photos, views))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        lines.append((f"Fit, {title}", f"{time.process_time() - start:.0f} s", f"peak of {peak / 1e9:.2f} GB"))
+        lines.append((f"Fit, {title}", f"{time.process_time() - start:.0f} s", f"process peak of {peak / 1e9:.2f} GB"))
 
-    encoder, scores = build_encoder(load_config()), rng.random(100)
+    def apply_to(count: int) -> None:
+        captions = (f"A {one} lies next to a small {other}." for one, other in rng.choice(list(classes), (count, 2)))
+        for weights in prior.weights([Query(photo, [caption]) for caption in captions]):
+            apply_weights(rng.random(100), np.resize(weights, 100))
 
-    def encode() -> None:
-        encoder(encoder_input(encoder, photo)[0][None])
-
-    def apply_to(count: int) -> float:
-        def work() -> None:
-            for weights in fitted[0].weights(Evidence(*(part[:count] for part in photos))):
-                apply_weights(scores, np.resize(weights, len(scores)))
-
-        return seconds(work, 5) / count
-
-    encode()
-    encoding = seconds(encode, 5)
     lines.append(("Encode a photo", f"{1000 * encoding:.0f} ms", ""))
-    for title, own in {"alone": apply_to(1), "among 200": apply_to(200)}.items():
+    for title, count in {"alone": 1, "among 200": 200}.items():
+        own = seconds(partial(apply_to, count)) / count
         lines.append((f"Apply to a photo, {title}", f"{1000 * own:.1f} ms", f"{own / encoding:.1%} of encoding"))
     return table(f"Cost on {rows:,} synthetic rows", ["Step", "CPU time", ""], lines) + "\n"
 

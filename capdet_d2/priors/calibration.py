@@ -14,7 +14,6 @@ from capdet_d2 import text
 UNMENTIONED, HINTED, MENTIONED = LEVELS = range(3)
 VOTES = np.array([0, 0.3, 1], np.float32)  # What a neighbour's mention counts for, by level.
 
-_TOP_SHARE = 0.3  # The group that shows a class has this many photos for each vote that the class gets.
 _POOLED_PHOTOS = 6  # A class's own counts are joined by this many photos' worth of all classes'.
 _COLLECTION_VOTE = 0.3  # The whole collection joins a photo's neighbours with this weight.
 _SUREST = 0.98
@@ -34,15 +33,15 @@ class Calibration:
     if_absent: np.ndarray
 
     @classmethod
-    def fit(cls, levels: np.ndarray, votes: np.ndarray) -> "Calibration":
-        """Both are [photos, classes]. `votes` is the mean vote of each photo's neighbours, itself left out."""
+    def fit(cls, levels: np.ndarray, support: np.ndarray) -> "Calibration":
+        """Both are [photos, classes]. `support` orders the photos by what their neighbours say of the class."""
         photos = len(levels)
-        ranks = np.argsort(np.argsort(-votes, axis=0, kind="stable"), axis=0)
+        ranks = np.argsort(np.argsort(-support, axis=0, kind="stable"), axis=0)
         total_votes = VOTES[levels].sum(0)
         everyone = _count(levels, np.ones_like(levels, bool))
         overall = (everyone + 0.5) / (photos + 0.5 * len(LEVELS))
 
-        top = _count(levels, ranks < np.ceil(_TOP_SHARE * total_votes))
+        top = _count(levels, ranks < np.ceil(total_votes))
         shares = (top / np.maximum(top.sum(0), 1))[:, total_votes > 0]
         pooled = (shares.sum(1, keepdims=True) + 1 / len(LEVELS)) / (shares.shape[1] + 1)
         if_visible = (top + _POOLED_PHOTOS * pooled) / (top.sum(0) + _POOLED_PHOTOS)
@@ -56,10 +55,11 @@ class Calibration:
 
         # Whatever chance makes of the groups, a mention never speaks against a class.
         if_visible[HINTED:] = np.maximum(if_visible, overall)[HINTED:]
-        if_absent[HINTED:] = np.minimum(if_absent, overall)[HINTED:]
         if_visible[UNMENTIONED] = np.minimum(if_visible, overall)[UNMENTIONED]
+        if_visible /= if_visible.sum(0)
+        if_absent[HINTED:] = np.min([if_absent, overall, if_visible], axis=0)[HINTED:]
         if_absent[UNMENTIONED] = 1 - if_absent[HINTED:].sum(0)
-        return cls(overall, if_visible / if_visible.sum(0), if_absent)
+        return cls(overall, if_visible, if_absent)
 
     @property
     def prevalence(self) -> np.ndarray:

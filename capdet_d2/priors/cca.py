@@ -14,7 +14,7 @@ _ROWS_AT_ONCE = 4096
 
 @dataclass(frozen=True)
 class Cca:
-    """For each view its mean [D] and its directions [D, K], strongest first.
+    """For each view its mean [D] and its directions [D, K] of unit variance, strongest first.
 
     A correlation is the mean over pairs of views: 1 where all agree, and the canonical correlation for two views.
     """
@@ -51,4 +51,7 @@ def fit_cca(views: Sequence[np.ndarray], dimensions: int, ridge: float) -> Cca:
         own[:] = 0
     count = min(dimensions, len(means[0]), edges[-1] - len(means[0]))
     values, vectors = scipy.linalg.eigh(between, within, subset_by_index=(edges[-1] - count, edges[-1] - 1))
-    return Cca(means, [vectors[block, ::-1] for block in blocks], values[::-1] / (len(views) - 1))
+    # Where two views agree closely, a third has little share in the best eigenvectors, so each gets unit variance.
+    variances = vectors * (within @ vectors)
+    directions = [vectors[block] / np.sqrt(np.maximum(variances[block].sum(0), 1e-12)) for block in blocks]
+    return Cca(means, [own[:, ::-1] for own in directions], values[::-1] / (len(views) - 1))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.stats import rankdata
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.priors.calibration import MENTIONED, Calibration
@@ -46,18 +47,20 @@ class Estimator:
         principal = Space.principal(features) if views else Space.principal(features, DIMENSIONS)
         views = [Space.principal(view).project(view) for view in views]
 
-        def index_without(left_out: np.ndarray) -> tuple[Space, Neighbours]:
-            kept = ~np.isin(rows, left_out)
+        def index_of(chosen: np.ndarray) -> tuple[Space, Neighbours]:
+            kept = chosen[rows]
             space = principal.correlated(features[rows[kept]], [view[kept] for view in views]) if views else principal
-            return space, Neighbours(space.embed(features), keys, levels)
+            return space, Neighbours(space.embed(features)[chosen], keys[chosen], levels[chosen])
 
-        # CCA draws a photo towards captions like its own, so a photo's votes come from a CCA that has not seen it.
-        sample = np.random.default_rng(0).permutation(len(features))[:_CALIBRATION_PHOTOS]
-        votes = []
-        for fold in np.array_split(sample, _FOLDS if views else 1):
-            neighbours = index_without(fold)[1]
-            votes.append(neighbours.votes(neighbours.vectors[fold], keys[fold], DEFAULT_RULE.neighbours))
-        return cls(*index_without(sample[:0]), Calibration.fit(levels[sample], np.concatenate(votes)))
+        # A fold is judged by the other folds and ranked within itself, so that no photo's rank depends on its own
+        # caption. Leaving out only the photo itself would put the unmentioned first in a group of similar ones.
+        sample = np.random.default_rng(0).permutation(len(keys))[:_CALIBRATION_PHOTOS]
+        ranks = []
+        for fold in np.array_split(sample, _FOLDS):
+            space, others = index_of(~np.isin(np.arange(len(keys)), fold))
+            votes = others.votes(space.embed(features[fold]), keys[fold], DEFAULT_RULE.neighbours)
+            ranks.append((rankdata(votes, axis=0) - 0.5) / len(fold))
+        return cls(*index_of(np.ones(len(keys), bool)), Calibration.fit(levels[sample], np.concatenate(ranks)))
 
     @cached_property
     def is_known(self) -> np.ndarray:

@@ -65,6 +65,7 @@ class Matching:
         for own, column in zip(self._classes, weights.T, strict=True):
             kept, scores = apply_weights(own.scores, column[own.photos])
             order = kept[np.argsort(-scores, kind="stable")]
+            order = order[: len(np.trim_zeros(own.hits[order], "b"))]  # Misses after the last hit change nothing.
             objects = copies @ own.objects
             total += _average_precision(copies[:, own.photos[order]], own.hits[order] > 0, objects)
             classes += objects > 0

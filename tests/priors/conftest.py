@@ -20,10 +20,10 @@ def word_vectors(val_scenes, tmp_path_factory):
 def fit(val_scenes, tiny_settings, word_vectors):
     """Runs `capdet prior fit` on the validation scenes. Later flags replace earlier ones."""
 
-    def run(output, *flags):
+    def run(output, *flags, settings=tiny_settings):
         inputs = ["--images", val_scenes / "images", "--captions", val_scenes / "captions.json"]
         inputs += ["--classes", val_scenes / "classes.txt", "--output", output, *flags]
-        cli.main(["prior", "fit", *map(str, inputs), *tiny_settings, "CAPDET.TRIPLET.WORD_VECTORS", str(word_vectors)])
+        cli.main(["prior", "fit", *map(str, inputs), *settings, "CAPDET.TRIPLET.WORD_VECTORS", str(word_vectors)])
         return output
 
     return run
@@ -31,7 +31,8 @@ def fit(val_scenes, tiny_settings, word_vectors):
 
 @pytest.fixture(scope="session")
 def prior_file(fit, tmp_path_factory):
-    return fit(tmp_path_factory.mktemp("prior") / "scenes.prior")
+    """With the real encoder: a prior believes captions only as far as similar photos bear them out."""
+    return fit(tmp_path_factory.mktemp("prior") / "scenes.prior", settings=["CAPDET.ENCODER.PATCHES", "108"])
 
 
 @pytest.fixture(scope="session")
