@@ -33,7 +33,7 @@ class Rule:
 
     name: str = "soft"
     neighbours: int = 100
-    strength: float = 0.3  # The soft rule multiplies a detection's odds by this power of its class's presence.
+    strength: float = 0.2  # The soft rule multiplies a detection's odds by this power of its class's presence.
 
     def __post_init__(self) -> None:
         _check_choice("rule", self.name, RULES)
