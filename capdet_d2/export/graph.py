@@ -48,9 +48,11 @@ class PhotoToBoxes(nn.Module):
 
 
 def _resized(pixels: Tensor, size: Tensor, mode: str) -> Tensor:
-    """As Pillow resizes."""
-    sides: Any = size[0], size[1]
-    return F.interpolate(pixels, sides, mode=mode, antialias=True).round().clamp(0, 255)
+    """As Pillow resizes: across and then down, in whole levels after each."""
+    steps: Any = (pixels.shape[2], size[1]), (size[0], size[1])
+    for sides in steps:
+        pixels = (F.interpolate(pixels, sides, mode=mode, antialias=True) + 0.5).floor().clamp(0, 255)
+    return pixels
 
 
 class _Roundable(Tensor):
