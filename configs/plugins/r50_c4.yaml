@@ -27,7 +27,7 @@ SOLVER:
   CHECKPOINT_PERIOD: 500
 CAPDET:
   HEAD:
-    # Detectron2's own pooler, and one pass through the head.
+    # Detectron2's own pooler, and no say for the maps.
     POOLER_CONTEXT: 0.0
     SHAPE_PLANES: false
     MAP_BOX_SHARE: 0.0
