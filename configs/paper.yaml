@@ -1,6 +1,10 @@
 # The method of Ye et al. (2018), on the default encoder. docs/paper.md names each departure from the paper.
 _BASE_: default.yaml
 MODEL:
+  RPN:
+    # EdgeBoxes' boxes are large, so the best anchors overlap, and NMS would leave too few of them to sample from.
+    PRE_NMS_TOPK_TRAIN: 2000
+    PRE_NMS_TOPK_TEST: 2000
   ROI_HEADS:
     NAME: FactorizedROIHeads
     IOU_THRESHOLDS: [0.5]  # The boxes that enter Eq. 10.
@@ -8,6 +12,8 @@ MODEL:
   ROI_BOX_HEAD:
     NAME: FastRCNNConvFCHead
     NUM_FC: 2
+SOLVER:
+  BASE_LR: 0.0004  # At a higher rate, the MIL loss on noisy labels kills most of the head's units.
 CAPDET:
   WORDS:
     EXACT_MATCH: true

@@ -37,7 +37,7 @@ def class_recall(ranked: Sequence[str], classes: Sequence[str]) -> list[float]:
 def recall_curves(model: TripletMaps, mentions: Counter[str], floor: int) -> dict[str, list[float]]:
     ranked, classes = list(word_scores(model)), list(model.words)[: model.classes]
     orders = {
-        f"Eq. 7, at least {least} mentions": [word for word in ranked if mentions[word] >= least]
+        f"Eq. 7, mentions ≥ {least}": [word for word in ranked if mentions[word] >= least]
         for least in (1, floor, FLOOR_FACTOR * floor)
     }
     orders["frequency alone"] = [word for word, _ in mentions.most_common()]
