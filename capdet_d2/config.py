@@ -123,7 +123,7 @@ def _defaults() -> CfgNode:
 
     # Scenes of pasted cut-outs, whose boxes are exact. They teach small objects, neighbours and rare classes.
     c.SCENES = CfgNode()
-    c.SCENES.PER_PHOTO = 0.5
+    c.SCENES.PER_PHOTO = 0.0
     c.SCENES.AT_LEAST = 200
     c.SCENES.AT_MOST = 3000
 
@@ -152,8 +152,8 @@ def _defaults() -> CfgNode:
 
     c.TRAIN = CfgNode()
     # With SOLVER.MAX_ITER 0, training makes this many passes over the photos and scenes, within these bounds.
-    c.TRAIN.EPOCHS = 4.0
-    c.TRAIN.MIN_STEPS = 600
+    c.TRAIN.EPOCHS = 2.0
+    c.TRAIN.MIN_STEPS = 400
     # AdamW, or Detectron2's SGD.
     c.TRAIN.OPTIMIZER = "AdamW"
     # Stored features are resized by a random factor in this range.

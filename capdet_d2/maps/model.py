@@ -56,7 +56,7 @@ class MapModel(nn.Module):
     def evidence(self, patches: Tensor, maps: Tensor) -> Tensor:
         """[..., classes] in 0-1: each class's presence, joined with the peak of its map in `maps` [..., N, classes]."""
         peaks = maps.topk(PEAK_CELLS, dim=-2).values.mean(-2).clamp(0, 1)
-        return (peaks * self.presence(patches, torch.arange(self.classes, device=maps.device))).sqrt()
+        return peaks * self.presence(patches, torch.arange(self.classes, device=maps.device)).sqrt()
 
     def find(self, names: Sequence[str]) -> Tensor:
         """The index of each name among `words`, whatever its case, number or synonym."""

@@ -23,7 +23,9 @@ TOP_SHARE = 0.06  # A photo's score for a word is the mean over this share of it
 SEED_POWER = 6.0
 OBJECT_ABOVE, BACKGROUND_BELOW = 0.55, 0.3  # Shares of a prototype map's peak. Patches between teach nothing.
 FEWEST_NEGATIVES = 5
-HIDDEN = 256
+COMMONER_BY = 2
+EXPLAINED = 0.95  # Less than all, because one class may be a kind of another.
+HIDDEN, DROPOUT = 256, 0.4
 IGNORED = -1
 
 
@@ -51,10 +53,11 @@ class PrototypeMaps(MapModel):
         return maps / maps.amax(-2, keepdim=True).clamp(min=1e-6)
 
     def class_maps(self, patches: Tensor, alike: Tensor, present: Tensor | None = None) -> Tensor:
-        logits = self.classifier(patches).float()
+        logits, words = self.classifier(patches).float(), torch.arange(self.classes, device=patches.device)
         if present is not None:
-            logits = logits[..., F.pad(present, (0, 1), value=self.classes)]
-        return affinity.smooth(logits.softmax(-1)[..., :-1], alike)
+            logits, words = logits[..., F.pad(present, (0, 1), value=self.classes)], present
+        # The network knows which class it is, and the prototype how far the object reaches.
+        return (affinity.smooth(logits.softmax(-1)[..., :-1], alike) * self.word_maps(patches, alike, words)).sqrt()
 
     def presence(self, patches: Tensor, words: Tensor) -> Tensor:
         return _top_mean(self._giveaways(patches, words)).sigmoid()
@@ -79,6 +82,7 @@ class PrototypeMaps(MapModel):
     def _fit_prototypes(self, examples: Examples) -> None:
         """A prototype is the mean seeded patch less the mean border patch, over the word's own photos."""
         has_negatives = (examples.labels == ABSENT).sum(0) >= FEWEST_NEGATIVES
+        class_seeds = {}
         for index, patches, alike, words in _labelled_photos("prototypes", examples, len(self.words)):
             border = _border(*examples.shapes[index]).to(patches.device)
             unit = F.normalize(patches, dim=-1)
@@ -86,9 +90,24 @@ class PrototypeMaps(MapModel):
             stands_out = _to_unit_range(-affinity.smooth(like_border, alike))
             gives_away = _to_unit_range(affinity.smooth(self._giveaways(patches, words), alike))
             seeds = torch.where(has_negatives[words], (gives_away * stands_out).sqrt(), stands_out) ** SEED_POWER
-            seeds = seeds / seeds.sum(0).clamp(min=1e-6)
-            self.prototypes[words] += seeds.T @ patches.float() - patches[border].float().mean(0)
+            self.prototypes[words] += _seeded_mean(seeds, patches) - patches[border].float().mean(0)
+            class_seeds[index] = seeds[:, words < self.classes]
+        self.prototypes[: self.classes] += self._explained_away(examples, class_seeds)
         self.prototypes = F.normalize(self.prototypes, dim=1)
+
+    def _explained_away(self, examples: Examples, seeds: dict[int, Tensor]) -> Tensor:
+        """The change in each class's prototype when its seeds avoid what a commoner class covers.
+
+        A thing that is always held or ridden would otherwise be taken for its owner.
+        """
+        counts = (examples.labels == PRESENT).sum(0)
+        change = torch.zeros_like(self.prototypes[: self.classes])
+        for index, patches, alike, present in _labelled_photos("companions", examples, self.classes, fewest=2):
+            covered = ((self.word_maps(patches, alike, present) - 0.4) / 0.25).clamp(0, 1)
+            is_commoner = counts[present] > COMMONER_BY * counts[present, None]
+            free = 1 - EXPLAINED * (covered[:, None] * is_commoner).amax(2)
+            change[present] += _seeded_mean(seeds[index] * free, patches) - _seeded_mean(seeds[index], patches)
+        return change
 
     @torch.no_grad()
     def _patch_targets(self, examples: Examples) -> Tensor:
@@ -110,7 +129,7 @@ class PrototypeMaps(MapModel):
             draws = chances[-1] * torch.rand(1024, dtype=chances.dtype, device=chances.device)
             chosen = torch.searchsorted(chances, draws, right=True)
             with examples.autocast():
-                logits = self.classifier(examples.patches[chosen].to(examples.dtype)).float()
+                logits = self.classifier(F.dropout(examples.patches[chosen].to(examples.dtype), DROPOUT)).float()
             F.cross_entropy(logits.masked_fill(doubtful[photo_of[chosen]], -torch.inf), targets[chosen]).backward()
 
 
@@ -126,12 +145,19 @@ def _descend(name: str, optimizer: torch.optim.Optimizer, steps: int) -> Iterato
             bar.update()
 
 
-def _labelled_photos(name: str, examples: Examples, words: int) -> Iterator[tuple[int, Tensor, Tensor, Tensor]]:
-    """Index, patches, their `alike` weights and the words present, of each photo with one of the first `words`."""
+def _seeded_mean(seeds: Tensor, patches: Tensor) -> Tensor:
+    """[K, D] from weights [N, K]."""
+    return (seeds / seeds.sum(0).clamp(min=1e-6)).T @ patches.float()
+
+
+def _labelled_photos(
+    name: str, examples: Examples, words: int, fewest: int = 1
+) -> Iterator[tuple[int, Tensor, Tensor, Tensor]]:
+    """Index, patches, their `alike` weights and the words present, of each photo with `fewest` of the first `words`."""
     with progress_bar(name, len(examples)) as bar:
         for index, labels in enumerate(examples.labels[:, :words]):
             present = (labels == PRESENT).nonzero()[:, 0]
-            if len(present):
+            if len(present) >= fewest:
                 patches = examples.photo(index)
                 yield index, patches, affinity.alike(patches), present
             bar.update()

@@ -93,7 +93,7 @@ def learn_maps(
 
     own_settings = settings_key(settings.MAPS, "WEIGHTS", "SCALES"), settings_key(settings.WORDS), cfg.SEED
     text_model = _triplet_key(cfg) if issubclass(kind, TripletMaps) else None
-    stage = Stage("maps", 1, store.key, labelled.key, training.tobytes(), own_settings, text_model, timings=timings)
+    stage = Stage("maps", 2, store.key, labelled.key, training.tobytes(), own_settings, text_model, timings=timings)
     return MapModel.from_record(stage.once(compute)).to(store.encoder.device), stage
 
 

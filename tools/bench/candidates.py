@@ -41,6 +41,8 @@ def measure(run: RunFolder, val: Truth) -> dict[str, Any]:
 
 def _best_overlaps(val: Truth, image: dict[str, Any], view: View, shares: torch.Tensor) -> torch.Tensor:
     """For each true box, its IoU with the nearest candidate."""
-    true = [box["bbox"] for box in val.instances["annotations"] if box["image_id"] == image["id"] and not box["iscrowd"]]
+    true = [
+        box["bbox"] for box in val.instances["annotations"] if box["image_id"] == image["id"] and not box["iscrowd"]
+    ]
     corners = box_convert(torch.tensor(true, dtype=torch.float32).view(-1, 4), "xywh", "xyxy")
     return box_iou(corners, shares * torch.tensor(view.size * 2)).amax(1)

@@ -48,9 +48,9 @@ class Truth:
         ids = {box["image_id"] for box in boxes}
         return replace(self, instances=self.instances | {"annotations": boxes}).photos(lambda image: image["id"] in ids)
 
-    def score_run(self, run: RunFolder, names: Sequence[str] | None = None) -> Scores:
+    def score_run(self, run: RunFolder, names: Sequence[str] | None = None, changes: Sequence[Any] = ()) -> Scores:
         """The run's classes are read from the feature store, so that many runs share one encoding."""
-        detector = Detector.load(run.path)
+        detector = Detector.load(run.path, changes)
         found = detector.stream(self.paths, names, threshold=0) if names else self._from_store(detector)
         ids = [self.class_ids.get(name) for name in names or detector.classes]
         detections = [

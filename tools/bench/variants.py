@@ -17,6 +17,8 @@ from capdet_d2.scenes import write_scenes
 from peers import OwlVit
 
 Figures = dict[str, Any]
+SHARE = "CAPDET.HEAD.MAP_BOX_SHARE"
+HEAD_ALONE = (SHARE, 0.0)
 LEFT_OUT = ("bus", "cat", "horse", "bottle", "sofa")
 SENTENCES = ("We saw {} on Sunday.", "Here is {}, seen from close by.", "A photo of {}.", "Somebody noticed {} today.")
 
@@ -84,6 +86,8 @@ def plain(study: Study) -> Figures:
     held_out = {image["file_name"] for image in read_json(run.pseudo_boxes_file)["images"] if image["held_out"]}
     unseen, scores = study.training.photos(lambda image: image["file_name"] in held_out), study.val.score_run(run)
     return _figures(scores) | {
+        "head_alone_ap50": study.val.score_run(run, changes=HEAD_ALONE).ap50,
+        "maps_alone_ap50": study.val.score_run(run, changes=(SHARE, 1.0)).ap50,
         "held_out_ap50": unseen.score_run(run).ap50,
         "pseudo_boxes": study.training.score_training(run),
         "ap50_by_class": scores.ap50_by_class,
@@ -91,7 +95,12 @@ def plain(study: Study) -> Figures:
 
 
 def changed(*changes: Any) -> Callable[[Study], Figures]:
-    return lambda study: _figures(study.val.score_run(study.train(changes=changes)))
+    def variant(study: Study) -> Figures:
+        run = study.train(changes=changes)
+        head_alone = study.val.score_run(run, changes=HEAD_ALONE)
+        return _figures(study.val.score_run(run)) | {"head_alone_ap50": head_alone.ap50}
+
+    return variant
 
 
 def with_boxes(count: int | None, *changes: Any, captions: bool = False) -> Callable[[Study], Figures]:
@@ -150,13 +159,13 @@ VARIANTS: dict[str, Callable[[Study], Figures]] = {
     "owl-vit": lambda study: _figures(study.val.score_peer(OwlVit())),
     "second-seed": changed("SEED", 1),
     "no-mil": changed("CAPDET.HEAD.MIL_WEIGHT", 0.0),
-    "no-scenes": changed("CAPDET.SCENES.PER_PHOTO", 0.0),
     "made-up-names": made_up_names,
     "products": products,
     "200-photos": few_photos,
     "dogs-only": dogs_only,
     "left-out": left_out,
     "human-boxes": with_boxes(None),
+    "human-boxes-stock-head": with_boxes(None, "MODEL.ROI_HEADS.NAME", "StandardROIHeads"),
     "100-boxed": with_boxes(100),
     "100-boxed-and-captions": with_boxes(100, captions=True),
 }
