@@ -26,6 +26,7 @@ from peers import Detection, Detr, OwlVit
 from capdet_d2 import Detector, register_caption_dataset
 from capdet_d2.cli import faults_explained
 from capdet_d2.config_files import load_config
+from capdet_d2.data.datasets import class_synonyms
 from capdet_d2.encoders.store import encoder_input
 from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.files import file_digest, write_json, write_text
@@ -151,7 +152,7 @@ def estimate(data: Path, captions: list[Path], classes: list[str], pseudo_boxes:
         filters[descriptor, BY_TEXT] = [above_mean(default.counts(photos, n)) for n in NEIGHBOURS]
         soft[descriptor, "yes"] = default.weights(photos)
         soft[descriptor, "no"] = default.weights(photos._replace(captioned=~photos.captioned))
-    visibility = Visibility.count(corpus.evidence.levels, regions)
+    visibility = Visibility.measure(corpus.evidence.levels, regions)
     return Weights(visibility, default.weights(photos, Rule("mentioned")), filters, soft)
 
 
@@ -246,7 +247,7 @@ def cost(photo: Path, rows: int = 100_000) -> str:
         return float(np.median(timeit.repeat(work, timer=time.process_time, repeat=9, number=1)))
 
     cfg, rng = load_config(), np.random.default_rng(0)
-    encoder, classes = build_encoder(cfg), dict.fromkeys(MetadataCatalog.get("coco_2017_val").thing_classes, ())
+    encoder, classes = build_encoder(cfg), class_synonyms(MetadataCatalog.get("coco_2017_val").thing_classes)
     encoding = seconds(lambda: encoder(encoder_input(encoder, photo)[0][None]))
     features, words = (rng.standard_normal((rows, width), np.float32) for width in (encoder.widths[0], DIMENSIONS))
     levels = MENTIONED * (rng.random((rows, len(classes)), np.float32) < 0.02).astype(np.uint8)

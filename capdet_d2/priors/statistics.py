@@ -17,7 +17,7 @@ class Visibility(NamedTuple):
     confirmed: np.ndarray  # Those of them that have a box of it.
 
     @classmethod
-    def count(cls, levels: np.ndarray, regions: dict[int, Regions]) -> "Visibility":
+    def measure(cls, levels: np.ndarray, regions: dict[int, Regions]) -> "Visibility":
         classes, is_mentioned = levels.shape[1], levels[list(regions)] == MENTIONED
         instances = np.bincount(np.concatenate([own.classes for own in regions.values()]), minlength=classes)
         return cls(instances, is_mentioned.sum(0), (is_mentioned & (class_view(regions, classes) > 0)).sum(0))
@@ -43,7 +43,7 @@ def describe(prior: Prior, regions: dict[int, Regions] | None = None) -> str:
         "if not": estimates(UNMENTIONED),
     }
     if regions:
-        measured = Visibility.count(levels, regions)
+        measured = Visibility.measure(levels, regions)
         columns |= {"boxes": measured.instances.tolist(), "boxed if mentioned": measured.rates()}
     width = max(map(len, ["class", *prior.classes]))
     lines = ["  ".join(["class".ljust(width), *columns])]

@@ -73,6 +73,6 @@ def test_wild_captions_are_the_clean_ones_with_an_exact_share_swapped(seed):
 def test_visibility_counts_only_plain_mentions_of_photos_with_boxes():
     levels = np.array([[MENTIONED, HINTED], [MENTIONED, 0], [MENTIONED, MENTIONED]])
     regions = {0: Regions(np.zeros((3, 4)), np.array([0, 0, 1])), 1: Regions(np.zeros((0, 4)), np.zeros(0, int))}
-    visibility = Visibility.count(levels, regions)
+    visibility = Visibility.measure(levels, regions)
     assert visibility.instances.tolist() == [2, 1]
     assert visibility.rates() == ["0.50", "-"]
