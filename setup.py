@@ -37,7 +37,10 @@ setup(
         "onnx",
     ],
     extras_require={
-        "dev": ["pytest", "hypothesis", "ruff", "mypy", "types-PyYAML", "build", "onnxruntime", "supervision>=0.34.4"]
+        "dev": [
+            *("pytest", "hypothesis", "ruff", "mypy", "types-PyYAML", "build"),
+            *("onnxruntime", "supervision>=0.34.4", "playwright"),
+        ]
     },
     entry_points={"console_scripts": ["capdet=capdet_d2.cli:main"]},
 )

@@ -24,7 +24,7 @@ _RESULTS = (
 
 @dataclass(frozen=True)
 class ClassInfo:
-    """Precision and recall are for whole photos, against the held-out captions; None where there is nothing to count."""
+    """Precision and recall are for whole photos, against the held-out captions; None if there is nothing to count."""
 
     name: str
     synonyms: list[str]

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-
 from bench import candidates, commands, yardsticks
 from bench.report import show
 from bench.timing import capdet
 from bench.truth import Truth
+
 from capdet_d2.cli import faults_explained
 from capdet_d2.config_files import load_config
 from capdet_d2.encoders.vision import build_encoder

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bench.report import show
 from bench.variants import VARIANTS, Study
+
 from capdet_d2.cli import faults_explained
 
 

@@ -7,7 +7,8 @@ from capdet_d2.readers import BoxedCollection
 
 def as_coco(collection: BoxedCollection) -> dict[str, Any]:
     """Category ids are the source's own, and so are image ids where it has them."""
-    images, annotations = [], []
+    images = []
+    annotations: list[dict[str, Any]] = []
     has_ids = all(entry.photo.image_id is not None for entry in collection.photos)
     for number, entry in enumerate(collection.photos, 1):
         photo = entry.photo

@@ -51,7 +51,7 @@ def register_box_dataset(name: str, images: str | Path, boxes: str | Path, class
     collection = read_boxes(Path(boxes), Path(images))
     coco = as_coco(collection)
     numbers = {key: number for number, key in enumerate(sorted(collection.categories))}
-    dicts = {
+    dicts: dict[int, dict[str, Any]] = {
         image["id"]: _photo_dict(entry.photo, 0) | {"image_id": image["id"], "annotations": []}
         for image, entry in zip(coco["images"], collection.photos, strict=True)
     }

@@ -55,7 +55,7 @@ def encode_batch(encoder: VisionEncoder, batch: Sequence[Tensor]) -> list[tuple[
     by_shape = defaultdict(list)
     for index, pixels in enumerate(batch):
         by_shape[pixels.shape].append(index)
-    results = {}
+    results: dict[int, tuple[Tensor, Tensor]] = {}
     for indices in by_shape.values():
         grids, summaries = encoder(torch.stack([batch[index] for index in indices]))
         results.update(zip(indices, zip(grids, summaries, strict=True), strict=True))

@@ -14,7 +14,6 @@ from capdet_d2.engine.mapper import PseudoGTMapper
 from capdet_d2.engine.thresholds import choose_thresholds
 from capdet_d2.engine.trainer import Trainer
 from capdet_d2.files import write_json, write_text
-from capdet_d2.labels import DOUBTFUL
 from capdet_d2.pipeline.prepare import Prepared
 from capdet_d2.progress import prefetched, progress_bar
 from capdet_d2.records import read_stored, write_record
@@ -62,9 +61,7 @@ def _held_out_scores(cfg: CfgNode, model: nn.Module, prepared: Prepared) -> np.n
 
 
 def _describe_classes(prepared: Prepared, scores: np.ndarray) -> list[ClassInfo]:
-    by_caption, by_photo = prepared.labelled.labels[prepared.held_out], prepared.labels[prepared.held_out]
-    # Where only the photo speaks for a class, finding it is neither right nor wrong.
-    measured = choose_thresholds(scores, np.where(by_caption == by_photo, by_caption, DOUBTFUL))
+    measured = choose_thresholds(scores, prepared.labelled.labels[prepared.held_out])
     boxed = [box["category_id"] for entry in prepared.dicts for box in entry["annotations"]]
     boxes = np.bincount(boxed, minlength=len(prepared.classes)).tolist()
     mentions = prepared.labelled.mentions
@@ -77,7 +74,8 @@ def _describe_classes(prepared: Prepared, scores: np.ndarray) -> list[ClassInfo]
 
 def _as_coco(prepared: Prepared) -> dict[str, Any]:
     """A COCO file whose images also have their path, captions and labels. Only pseudo boxes have a score."""
-    images, annotations = [], []
+    images = []
+    annotations: list[dict[str, Any]] = []
     for number, (entry, own) in enumerate(zip(prepared.photos.entries, prepared.dicts, strict=True), 1):
         photo = entry.photo
         images.append(

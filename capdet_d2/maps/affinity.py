@@ -36,7 +36,7 @@ def binding(queries: Tensor, keys: Tensor, padding: Tensor | None = None) -> Ten
 
 
 def nearness(grid: Tensor) -> Tensor:
-    """Stands in for `binding` without such heads: log-affinities [N, N] of a grid [..., rows, columns, D] by distance."""
+    """`binding` for an encoder without such heads: [N, N] by distance within a grid [..., rows, columns, D]."""
     rows, columns = grid.shape[-3:-1]
     cells = torch.arange(rows * columns, device=grid.device)
     down, across = (cells // columns).float(), (cells % columns).float()

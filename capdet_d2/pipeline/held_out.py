@@ -13,7 +13,7 @@ def hold_out(digests: Sequence[str], present: np.ndarray, eligible: np.ndarray, 
     left = present.sum(0)
     wanted = min(round(share * len(digests)), most)
     chosen: set[str] = set()
-    for index in sorted(np.flatnonzero(eligible), key=digests.__getitem__):
+    for index in sorted(np.flatnonzero(eligible).tolist(), key=digests.__getitem__):
         has_room = len(chosen) < wanted and (left[present[index]] > FEWEST_TO_LEARN_FROM).all()
         if has_room or digests[index] in chosen:
             chosen.add(digests[index])

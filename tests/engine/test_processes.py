@@ -70,7 +70,9 @@ def test_training_killed_in_each_stage_resumes_and_redoes_nothing(config_file, t
     assert len(entries) == len(set(entries)) > 2 * 24
     run = RunFolder(tmp_path / "run")
     assert run.info().finished
-    starts = [line.split()[-1] for line in (run.path / "log.txt").read_text().splitlines() if "Starting training" in line]
+    starts = [
+        line.split()[-1] for line in (run.path / "log.txt").read_text().splitlines() if "Starting training" in line
+    ]
     assert starts == ["0", "2", "6"]
     assert not list(run.path.glob(".partial*"))
 
@@ -99,7 +101,9 @@ def test_train_net_trains_logs_and_evaluates(config_file, tmp_path):
     assert list(run.glob("events.out.tfevents.*"))
     assert "loss_mil" in json.loads((run / "metrics.json").read_text().splitlines()[0])
     again = python(TRAIN_NET, "--config-file", config_file, "--eval-only", "MODEL.WEIGHTS", run / "model_final.pth")
-    scores = [[line.split("copypaste:")[1] for line in r.stdout.splitlines() if "copypaste" in line] for r in (trained, again)]
+    scores = [
+        [line.split("copypaste:")[1] for line in r.stdout.splitlines() if "copypaste" in line] for r in (trained, again)
+    ]
     assert scores[0] == scores[1] != []
 
 
@@ -154,9 +158,7 @@ def test_help_and_check_load_no_heavy_library(val_scenes):
         assert not imported & {"torch", "detectron2", "pyarrow"}
 
 
-@pytest.mark.parametrize(
-    "code", ["import capdet_d2", f"import runpy; runpy.run_path({CAPDET!r}, run_name='__main__')"]
-)
+@pytest.mark.parametrize("code", ["import capdet_d2", f"import runpy; runpy.run_path({CAPDET!r}, run_name='__main__')"])
 def test_without_detectron2_the_message_says_how_to_get_it(code):
     hidden = "import sys; sys.modules['detectron2'] = None; "
     result = python("-c", hidden + code, "train", "--images", "a", "--output", "b")

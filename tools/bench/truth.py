@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from peers import Peer
 
 from capdet_d2 import Detector, PseudoGTMapper
 from capdet_d2.metrics import Record, Scores, pseudo_box_quality, score_detections
 from capdet_d2.outputs.tables import coco_boxes
 from capdet_d2.readers import read_json
 from capdet_d2.run_folder import RunFolder
-from peers import Peer
 
 
 @dataclass(frozen=True)

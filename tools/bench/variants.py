@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from peers import OwlVit
+
 from bench.truth import Truth
 from capdet_d2 import train
 from capdet_d2.config_files import load_config
@@ -14,7 +16,6 @@ from capdet_d2.metrics import Scores
 from capdet_d2.readers import Photo, read_classes, read_collection, read_json
 from capdet_d2.run_folder import RunFolder
 from capdet_d2.scenes import write_scenes
-from peers import OwlVit
 
 Figures = dict[str, Any]
 SHARE = "CAPDET.HEAD.MAP_BOX_SHARE"
