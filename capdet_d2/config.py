@@ -121,12 +121,6 @@ def _defaults() -> CfgNode:
     c.BOXES.NMS_THRESH = 0.7
     c.BOXES.TOP_K = 30
 
-    # Scenes of pasted cut-outs, whose boxes are exact. They teach small objects, neighbours and rare classes.
-    c.SCENES = CfgNode()
-    c.SCENES.PER_PHOTO = 0.0
-    c.SCENES.AT_LEAST = 200
-    c.SCENES.AT_MOST = 3000
-
     c.NECK = CfgNode()
     c.NECK.CHANNELS = 128
     c.NECK.BLOCKS = 3
@@ -151,7 +145,7 @@ def _defaults() -> CfgNode:
     c.HEAD.PRESENCE_POWER = 1.0
 
     c.TRAIN = CfgNode()
-    # With SOLVER.MAX_ITER 0, training makes this many passes over the photos and scenes, within these bounds.
+    # With SOLVER.MAX_ITER 0, training makes this many passes over the photos, and at least these steps.
     c.TRAIN.EPOCHS = 2.0
     c.TRAIN.MIN_STEPS = 400
     # AdamW, or Detectron2's SGD.

@@ -45,7 +45,6 @@ class RunInfo:
     word_threshold: float = 0.5  # For words that are not classes.
     photos: int = 0
     held_out: int = 0
-    scenes: int = 0
     skipped: list[list[str]] = field(default_factory=list)  # File name and reason.
     seconds: dict[str, float] = field(default_factory=dict)  # By stage, for those that were not in the cache.
 

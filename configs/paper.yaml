@@ -41,8 +41,6 @@ CAPDET:
     # The paper gives neither. Its Fig. 9 shows three boxes a photo.
     NMS_THRESH: 0.5
     TOP_K: 3
-  SCENES:
-    PER_PHOTO: 0.0
   HEAD:
     MIL_WEIGHT: 1.0
     CLASS_WEIGHT: 0.0

@@ -11,7 +11,7 @@ from capdet_d2.run_folder import RunFolder
 from capdet_d2.scenes import write_scenes
 
 SMALL_RUN = [
-    *("CAPDET.ENCODER.PATCHES", "192", "CAPDET.MAPS.STEPS", "150", "CAPDET.SCENES.PER_PHOTO", "0"),
+    *("CAPDET.ENCODER.PATCHES", "192", "CAPDET.MAPS.STEPS", "150"),
     *("SOLVER.MAX_ITER", "400", "CAPDET.NECK.CHANNELS", "64"),
 ]
 
@@ -74,7 +74,7 @@ def tiny_settings(workspace):
     return [
         *("CAPDET.ENCODER.NAME", str(folder), "CAPDET.ENCODER.PATCHES", "48", "CAPDET.ENCODER.MIDDLE_LAYERS", "[1]"),
         *("CAPDET.ENCODER.INSTANCE_HEADS", "[[2,0]]", "CAPDET.MAPS.STEPS", "10", "CAPDET.TRIPLET.STEPS", "10"),
-        *("CAPDET.SCENES.AT_LEAST", "4", "CAPDET.NECK.CHANNELS", "8", "MODEL.ROI_BOX_HEAD.FC_DIM", "16"),
+        *("CAPDET.NECK.CHANNELS", "8", "MODEL.ROI_BOX_HEAD.FC_DIM", "16"),
         *("SOLVER.MAX_ITER", "4", "SOLVER.IMS_PER_BATCH", "2"),
     ]
 

@@ -8,7 +8,7 @@ from capdet_d2.commands.settings import add_config_arguments
 
 TRAINING_SCENES, NEW_SCENES, SHOWN = 200, 36, 9
 # The default pipeline, on a shorter schedule.
-SETTINGS = ["SOLVER.MAX_ITER", "500", "CAPDET.SCENES.AT_LEAST", "100"]
+SETTINGS = ["SOLVER.MAX_ITER", "500"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

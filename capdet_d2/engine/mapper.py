@@ -70,7 +70,7 @@ class PseudoGTMapper(DatasetMapper):
             return None  # A photo that turned out to be damaged. Detectron2 draws another.
         transforms, shape = self._add_features(entry, self.encoder) if self.encoder else self._add_image(entry)
         annotations = entry.pop("annotations", [])
-        entry.pop("scene", None)
+        entry.pop("crop", None)
         if self.is_train:
             entry["annotations"] = copy.deepcopy(annotations)
             self._transform_annotations(entry, transforms, shape)
@@ -87,13 +87,13 @@ class PseudoGTMapper(DatasetMapper):
         return torch.from_numpy(augmented.image.transpose(2, 0, 1).copy()), transforms
 
     def _add_image(self, entry: dict[str, Any]) -> tuple[T.TransformList, tuple[int, ...]]:
-        rgb = np.asarray(entry["scene"]() if "scene" in entry else load_photo(entry["file_name"]))
+        rgb = np.asarray(entry["crop"]() if "crop" in entry else load_photo(entry["file_name"]))
         utils.check_image_size(entry, rgb)
         entry["image"], transforms = self.image_input(rgb)
         return transforms, tuple(entry["image"].shape[1:])
 
     def _add_features(self, entry: dict[str, Any], encoder: VisionEncoder) -> tuple[T.TransformList, tuple[int, ...]]:
-        name, source = ("scenes", entry["scene"]) if "scene" in entry else ("features", Path(entry["file_name"]))
+        name, source = ("tiles", entry["crop"]) if "crop" in entry else ("features", Path(entry["file_name"]))
         digest = entry.get("digest") or file_digest(source)
         store = FeatureStore(name, encoder, [source], [digest], capacity=int(entry.get("stored", False)))
         features = store.grid(0).permute(2, 0, 1)

@@ -38,7 +38,6 @@ def write_results(run: RunFolder, key: str, trainer: Trainer, prepared: Prepared
             classes=classes,
             photos=len(prepared.dicts),
             held_out=int(prepared.held_out.sum()),
-            scenes=len(prepared.scenes),
             skipped=[[item.file_name, item.reason] for item in prepared.photos.skipped],
             seconds={name: round(seconds, 2) for name, seconds in prepared.timings.items()},
         )

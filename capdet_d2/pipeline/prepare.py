@@ -18,7 +18,6 @@ from capdet_d2.pipeline.held_out import hold_out
 from capdet_d2.pipeline.map_stages import classes_from_captions, learn_maps
 from capdet_d2.pipeline.photos import TrainingPhoto, TrainingPhotos, gather_photos
 from capdet_d2.pipeline.pseudo_boxes import PhotoBoxes, pseudo_box_stage
-from capdet_d2.pipeline.scenes import scene_dicts
 from capdet_d2.pipeline.tiles import tile_dicts
 from capdet_d2.pipeline.words import Classes, Labelled, label_photos, report_gaps
 from capdet_d2.stages import Timings
@@ -38,7 +37,6 @@ class Prepared:
     labels: np.ndarray
     held_out: np.ndarray
     dicts: Dicts
-    scenes: Dicts
     tiles: Dicts
     timings: Timings
 
@@ -49,7 +47,7 @@ class Prepared:
             is_complete = entry.boxes is not None or entry.photo.tagged
             if not held and (own["annotations"] or (not own["present"] and (is_complete or not own["doubtful"]))):
                 dicts += [own] * (1 if entry.boxes is None else self.cfg.CAPDET.TRAIN.BOXED_REPEATS)
-        return dicts + self.scenes + self.tiles
+        return dicts + self.tiles
 
 
 def open_store(cfg: CfgNode, photos: TrainingPhotos, timings: Timings) -> tuple[FeatureStore, TrainingPhotos]:
@@ -95,15 +93,14 @@ def prepare(cfg: CfgNode, photos: TrainingPhotos | None = None) -> Prepared:
         dicts.append(_photo_dict(entry, index < store.entries.capacity, annotations) | label_fields(labels[index]))
     if not any(dicts[index]["annotations"] for index in training):
         raise CapdetError("No pseudo box was found in any photo. Check that the photos show what their captions name.")
-    scenes = scene_dicts(cfg, photos, training, labels, labelled.mentions.several, found, boxes, store, timings)
     tiled = [(dicts[index], photos.entries[index].boxes is not None) for index in training]
-    tiles = tile_dicts(cfg, tiled, len(classes), viewer, boxes.stage.key, len(store) + len(scenes), timings)
+    tiles = tile_dicts(cfg, tiled, len(classes), viewer, boxes.stage.key, len(store), timings)
 
     cfg.CAPDET.CLASSES = list(classes)
     cfg.CAPDET.MAPS.WEIGHTS = str(maps.path)
     cfg.CAPDET.ENCODER.REVISION = store.encoder.source.revision
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(classes)
-    return Prepared(cfg, classes, photos, labelled, labels, held_out, dicts, scenes, tiles, timings)
+    return Prepared(cfg, classes, photos, labelled, labels, held_out, dicts, tiles, timings)
 
 
 def _photo_dict(entry: TrainingPhoto, stored: bool, annotations: Dicts) -> dict[str, Any]:

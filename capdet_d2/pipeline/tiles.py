@@ -67,7 +67,7 @@ def tile_dicts(
     digests = [digest(photo["digest"], crop.tile) for photo, _, crop in tiles]
     room = max(photos_that_fit(viewer.encoder, cfg.CAPDET.ENCODER.STORE_GB) - already_stored, 0)
     store = FeatureStore(
-        "scenes", viewer.encoder, [crop for *_, crop in tiles], digests, capacity=room, timings=timings
+        "tiles", viewer.encoder, [crop for *_, crop in tiles], digests, capacity=room, timings=timings
     )
     store.fill()
 
@@ -93,7 +93,7 @@ def tile_dicts(
             fields = {"annotations": [annotation(label, box, crop.size, mask) for label, box, mask in boxes]}
             fields |= label_fields(found.labels)
         if fields["annotations"] or not fields.get("doubtful"):
-            own = {"file_name": f"tile {index}", "width": crop.size[0], "height": crop.size[1], "scene": crop}
+            own = {"file_name": f"tile {index}", "width": crop.size[0], "height": crop.size[1], "crop": crop}
             dicts.append(own | {"digest": digests[index], "stored": index < room} | fields)
     return dicts
 

@@ -40,12 +40,11 @@ def label_photos(cfg: CfgNode, photos: TrainingPhotos, classes: Classes, timings
     def compute() -> Record:
         captions, tagged = [entry.photo.captions for entry in entries], [entry.photo.tagged for entry in entries]
         found = text.find_mentions(captions, classes, tagged, exact)
-        arrays = {"strength": torch.from_numpy(found.strength), "several": torch.from_numpy(found.several)}
-        return arrays | {"words": to_tensor(found.words)}
+        return {"strength": torch.from_numpy(found.strength), "words": to_tensor(found.words)}
 
     stage = Stage("mentions", 1, photos.key, classes, exact, timings=timings)
     record, names = stage.once(compute), list(classes)
-    mentions = text.Mentions(names, record["strength"].numpy(), record["several"].numpy(), from_tensor(record["words"]))
+    mentions = text.Mentions(names, record["strength"].numpy(), from_tensor(record["words"]))
     matched = text.match_names(photos.boxed_classes, names) if photos.boxed_classes else {}
     boxed_ids = {name: names.index(own) for name, own in matched.items()}
     for index, entry in enumerate(entries):

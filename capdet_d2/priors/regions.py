@@ -59,8 +59,6 @@ def given_regions(boxes: Path, images: Path, photos: TrainingPhotos) -> dict[int
 
 def pseudo_regions(cfg: CfgNode, photos: TrainingPhotos) -> dict[int, Regions]:
     """The pseudo boxes that training finds, from its cache if it has run."""
-    cfg = cfg.clone()
-    cfg.merge_from_list(["CAPDET.SCENES.PER_PHOTO", 0.0])
     regions = {}
     for index, (entry, found) in enumerate(zip(photos.entries, prepare(cfg, photos).dicts, strict=True)):
         boxes = [(x, y, x + width, y + height) for x, y, width, height in (own["bbox"] for own in found["annotations"])]

@@ -36,7 +36,7 @@ class Linker:
 
     def link(self, phrase: str) -> dict[int, int]:
         """The links of a phrase that is used as a noun."""
-        named, _ = self.book.find(phrase)
+        named = self.book.find(phrase)
         if named:
             return dict.fromkeys(named, NAMED)
         if phrase in PERSONAL_PRONOUNS:
@@ -51,9 +51,9 @@ class Linker:
         if modifiers and is_kind_of_head(" ".join([*modifiers, head])):
             links = dict.fromkeys(self.hints(head), HINTED) | links
             if IMPLIED not in links.values():
-                links |= dict.fromkeys(self.book.find(head)[0], IMPLIED)
+                links |= dict.fromkeys(self.book.find(head), IMPLIED)
         elif modifiers:
-            for index in self.book.find(head)[0]:
+            for index in self.book.find(head):
                 links.pop(index, None)
         return links
 
@@ -66,7 +66,7 @@ class Linker:
         for word in (entry.base, *synonyms):
             for stem in stems(word, ("ing", "er", "ist")):
                 if len(stem) > 2 and look_up(stem).verb:
-                    found |= set(self.book.find(stem)[0])
+                    found |= set(self.book.find(stem))
         return found
 
     def _add(self, index: int, name: str) -> None:

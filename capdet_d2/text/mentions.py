@@ -9,20 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from .lexicon import CACHED_WORDS, look_up
-from .linking import Linker, is_crowd
+from .linking import Linker
 from .parsing import Parser, Role, Use
 from .strength import ABSENT, HINTED, IMPLIED, NAMED
 from .tokens import normalise, tokenize
-from .wordnet import lineage
 
 
 @dataclass(frozen=True)
 class Mentions:
-    """`strength` (int8) and `several` (bool) are [photos, classes]; `words` is class -> caption word -> photos."""
+    """`strength` (int8) is [photos, classes]; `words` is class -> caption word -> photos."""
 
     classes: list[str]
     strength: np.ndarray
-    several: np.ndarray
     words: dict[str, dict[str, int]]
 
     def counts(self) -> dict[str, int]:
@@ -34,7 +32,6 @@ class _Link(NamedTuple):
     column: int
     strength: int
     word: str
-    several: bool
 
 
 def find_mentions(
@@ -50,7 +47,6 @@ def find_mentions(
     reader = _Reader(classes)
     read_caption = reader.read_exactly if exact else reader.read
     strength = np.zeros((len(captions), len(classes)), np.int8)
-    several = np.zeros(strength.shape, bool)
     words: list[Counter[str]] = [Counter() for _ in classes]
     for photo, texts in enumerate(captions):
         read: Callable[[str], Iterable[_Link]] = read_caption
@@ -66,12 +62,11 @@ def find_mentions(
             best = ABSENT if ABSENT in strengths and max(strengths) < IMPLIED else max(strengths)
             strength[photo, column] = best
             if best != ABSENT:
-                several[photo, column] = any(link.several and link.strength >= min(best, IMPLIED) for link in links)
                 words[column].update({link.word for link in links if link.strength != ABSENT})
     by_name = {
         name: dict(sorted(n.items(), key=lambda p: (-p[1], p[0]))) for name, n in zip(classes, words, strict=True)
     }
-    return Mentions(list(classes), strength, several, by_name)
+    return Mentions(list(classes), strength, by_name)
 
 
 class _Reader:
@@ -88,27 +83,22 @@ class _Reader:
                 self._by_first_word[tokens[0]].append((column, tokens))
 
     def read(self, caption: str) -> Iterator[_Link]:
-        first_word: dict[int, str] = {}
         for use in self._parser.parse(caption):
-            for link in self._links(use):
-                is_second = link.strength >= IMPLIED and _differ(
-                    first_word.setdefault(link.column, link.word), link.word
-                )
-                yield link._replace(several=True) if is_second else link
+            yield from self._links(use)
 
     def read_exactly(self, caption: str) -> Iterator[_Link]:
         tokens = tokenize(caption)
         for start, token in enumerate(tokens):
             for column, name in self._by_first_word.get(token, ()):
                 if tokens[start : start + len(name)] == name:
-                    yield _Link(column, NAMED, " ".join(name), False)
+                    yield _Link(column, NAMED, " ".join(name))
 
     def _read_tag_uncached(self, tag: str) -> list[_Link]:
-        columns, plural = self._linker.book.find_tag(tag)
-        return [_Link(column, NAMED, normalise(tag), plural) for column in columns]
+        columns = self._linker.book.find_tag(tag)
+        return [_Link(column, NAMED, normalise(tag)) for column in columns]
 
     def _links_uncached(self, use: Use) -> list[_Link]:
-        named, plural = self._linker.book.find(use.phrase)
+        named = self._linker.book.find(use.phrase)
         entry = look_up(use.phrase)
         if use.role is Role.FOREIGN:
             links = dict.fromkeys(named, NAMED)
@@ -123,15 +113,4 @@ class _Reader:
         if use.negated:
             # "No puppy" leaves room for a dog, so only the class's own name denies it.
             links = {column: ABSENT for column, strength in links.items() if strength == NAMED}
-        several = use.several or plural or entry.plural or any(is_crowd(meaning) for meaning, _ in entry.meanings[:1])
-        several &= use.role in (Role.NOUN, Role.FOREIGN)
-        return [_Link(column, strength, use.phrase, several) for column, strength in links.items()]
-
-
-def _differ(first: str, second: str) -> bool:
-    """Whether two words name different kinds, as "man" and "woman" do and "dog" and "puppy" need not."""
-    return any(
-        one not in lineage(other) and other not in lineage(one)
-        for one in look_up(first).things[:1]
-        for other in look_up(second).things[:1]
-    )
+        return [_Link(column, strength, use.phrase) for column, strength in links.items()]

@@ -27,8 +27,8 @@ def match_names(names: Sequence[str], known: Sequence[str]) -> dict[str, str]:
 
     passes: list[Callable[[str], Sequence[int]]] = [
         lambda name: [index for index, other in enumerate(known) if other == name],
-        lambda name: linker.book.find_tag(name)[0] if normalise(name) in literal else (),
-        lambda name: linker.book.find_tag(name)[0],
+        lambda name: linker.book.find_tag(name) if normalise(name) in literal else (),
+        linker.book.find_tag,
         synonyms,
     ]
     pairs: dict[str, str] = {}

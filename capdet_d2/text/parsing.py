@@ -28,7 +28,6 @@ class Use(NamedTuple):
     phrase: str
     role: Role
     negated: bool = False
-    several: bool = False  # After a number above one or a group word.
     counted: bool = False  # After "a" or a number, or standing alone.
     determined: bool = False  # Where a noun would stand: after any determiner, alone, or as a name.
 
@@ -36,7 +35,7 @@ class Use(NamedTuple):
 class Parser:
     def __init__(self, book: Phrasebook) -> None:
         self._cutter = PhraseCutter(book)
-        self._is_listed = lru_cache(CACHED_WORDS)(lambda phrase: bool(book.find(phrase)[0]))
+        self._is_listed = lru_cache(CACHED_WORDS)(lambda phrase: bool(book.find(phrase)))
 
     def parse(self, caption: str) -> Iterator[Use]:
         phrases = self._cutter.cut(tokens_and_breaks(caption))
@@ -65,7 +64,7 @@ class Parser:
                 denied = negated and not negation_spent
                 counted = several or alone or determiner in grammar.ONE
                 determined = counted or determiner in grammar.DETERMINERS or self._is_name(before, phrase, after)
-                yield Use(phrase, role, denied, several, counted, determined)
+                yield Use(phrase, role, denied, counted, determined)
                 if role is Role.NOUN:
                     determiner, negation_spent = "", True
                 continue

@@ -22,20 +22,19 @@ class Phrasebook:
         self._add(enumerate(classes))
         self._add((index, synonym) for index, synonyms in enumerate(classes.values()) for synonym in synonyms)
 
-    def find(self, phrase: str) -> tuple[Sequence[int], bool]:
-        """The classes that a spelled phrase names, and whether it is their plural."""
+    def find(self, phrase: str) -> Sequence[int]:
+        """The classes that a spelled phrase names, in any number."""
         if found := self._spelled.get(phrase) or self._joined.get(joined(phrase)):
-            return found, look_up(phrase).plural
+            return found
         entry = look_up(phrase)
         for base in [entry.base] if entry.plural else singulars(phrase):
             if found := self._joined.get(joined(base)):
-                return found, True
-        return self._singular.get(joined(phrase), ()), False
+                return found
+        return self._singular.get(joined(phrase), ())
 
-    def find_tag(self, tag: str) -> tuple[Sequence[int], bool]:
+    def find_tag(self, tag: str) -> Sequence[int]:
         """As `find`, for raw text, whose punctuation may be all that tells two names apart."""
-        found, plural = self.find(spell(tokenize(tag)))
-        return self._literal.get(normalise(tag), found), plural
+        return self._literal.get(normalise(tag)) or self.find(spell(tokenize(tag)))
 
     def starts_name(self, tokens: tuple[str, ...]) -> bool:
         """Whether some name starts with exactly these tokens and breaks."""

@@ -42,7 +42,7 @@ class PhraseCutter:
         # "St. Bernard" is one name, but "hot, dog" is none, and "a corn" is no acorn.
         if ("" in tokens or tokens[0] in FUNCTION_WORDS) and not self._book.starts_name(tokens[:-1]):
             return False
-        return bool(self._book.find(spell(filter(None, tokens)))[0])
+        return bool(self._book.find(spell(filter(None, tokens))))
 
     def _is_free_compound(self, tokens: list[str], start: int, end: int) -> bool:
         """Whether the lexicon has the phrase, and taking it would not cut into a listed one."""

@@ -62,10 +62,10 @@ def python(*arguments):
 
 
 def test_training_killed_in_each_stage_resumes_and_redoes_nothing(config_file, tmp_path):
-    points = ["/mentions/:1", "/features/:9", "/maps/:1", "/pseudo-boxes/:9", "/cache/scenes/:3", "last_checkpoint:2"]
+    points = ["/mentions/:1", "/features/:9", "/maps/:1", "/pseudo-boxes/:9", "last_checkpoint:2"]
     result = python("-c", KILLER, config_file, *points, "model.safetensors:1", "never:1")
     lines = result.stdout.splitlines()
-    assert [line for line in lines if line.startswith("exit")] == ["exit -9"] * 7 + ["exit 0"], result.stderr
+    assert [line for line in lines if line.startswith("exit")] == ["exit -9"] * 6 + ["exit 0"], result.stderr
     entries = [line for line in lines if "/cache/" in line and line.endswith(".safetensors")]
     assert len(entries) == len(set(entries)) > 2 * 24
     run = RunFolder(tmp_path / "run")

@@ -76,7 +76,7 @@ def store_anew():
             *("train", "--images=scenes/images", "--captions=scenes/captions.json", "--classes=scenes/classes.txt"),
             *("--output=run", "CAPDET.PRECISION", "float32", "CAPDET.ENCODER.NAME", "encoder"),
             *("CAPDET.ENCODER.PATCHES", "48", "CAPDET.ENCODER.MIDDLE_LAYERS", "[1]"),
-            *("CAPDET.ENCODER.INSTANCE_HEADS", "[[2,0]]", "CAPDET.MAPS.STEPS", "10", "CAPDET.SCENES.PER_PHOTO", "0"),
+            *("CAPDET.ENCODER.INSTANCE_HEADS", "[[2,0]]", "CAPDET.MAPS.STEPS", "10"),
             *("CAPDET.NECK.CHANNELS", "8", "MODEL.ROI_BOX_HEAD.FC_DIM", "16", "SOLVER.MAX_ITER", "2"),
         ]
     )

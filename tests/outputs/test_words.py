@@ -31,7 +31,7 @@ def run_without(capdet, small_run, train_scenes, lone_object, tmp_path_factory):
     (folder / "classes.txt").write_text("\n".join(name for name in names if name != lone_object[1]))
     inputs = ["--images", train_scenes / "images", "--captions", train_scenes / "captions.json"]
     settings = ["CAPDET.ENCODER.PATCHES", Detector.load(small_run).cfg.CAPDET.ENCODER.PATCHES]
-    settings += ["CAPDET.MAPS.STEPS", 60, "CAPDET.SCENES.PER_PHOTO", 0, "SOLVER.MAX_ITER", 2]
+    settings += ["CAPDET.MAPS.STEPS", 60, "SOLVER.MAX_ITER", 2]
     capdet("train", *inputs, "--classes", folder / "classes.txt", "--output", folder / "run", *settings)
     return folder / "run"
 

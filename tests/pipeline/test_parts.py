@@ -1,15 +1,13 @@
-"""Labels, held-out photos, cut-outs and thresholds."""
+"""Labels, held-out photos and thresholds."""
 
 import numpy as np
 import pytest
-from PIL import Image
 from sklearn.metrics import precision_score, recall_score
 
 from capdet_d2 import text
 from capdet_d2.engine.thresholds import choose_thresholds
 from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
 from capdet_d2.maps.examples import cover
-from capdet_d2.pipeline.cut_outs import Donor, Piece, plan_scenes
 from capdet_d2.pipeline.held_out import hold_out
 from capdet_d2.pipeline.labels import caption_labels, confirm
 
@@ -47,27 +45,6 @@ def test_a_sample_keeps_every_photo_of_a_rare_word():
     chosen = cover([np.arange(900), rare], np.arange(1000), 50)
     assert len(set(chosen)) == 50
     assert set(rare) <= set(chosen)
-
-
-def test_a_scene_s_boxes_show_their_objects(tmp_path):
-    donors = []
-    for label, colour in enumerate(["red", "lime"]):
-        photo = Image.new("RGB", (200, 160))
-        photo.paste(colour, (50, 40, 150, 80))
-        photo.save(tmp_path / f"{colour}.png")
-        piece = Piece(label, (0.25, 0.25, 0.75, 0.5), np.full((8, 8), 255, np.uint8))
-        donors.append(Donor(tmp_path / f"{colour}.png", colour, photo.size, [piece], [piece]))
-    planned = plan_scenes(donors, 20, seed=0)
-    assert [scene.digest for scene, *_ in planned] == [scene.digest for scene, *_ in plan_scenes(donors, 20, seed=0)]
-    assert np.mean([len(pieces) for _, pieces, _ in planned]) > 3
-    for scene, pieces, _ in planned:
-        pixels = np.array(scene())
-        unexplained = pixels.max(2) > 127
-        for piece in pieces:
-            left, top, right, bottom = np.multiply(piece.box, scene.size * 2).round().astype(int)
-            assert (pixels[top:bottom, left:right, piece.label] > 127).mean() > 0.45
-            unexplained[top:bottom, left:right] = False
-        assert unexplained.mean() < 0.005
 
 
 def test_thresholds_separate_the_photos_and_report_what_scikit_learn_does():

@@ -7,7 +7,7 @@ from capdet_d2 import prepare
 from capdet_d2.files import cache_dir
 from capdet_d2.stages import PhotoStage, Stage
 
-ALL = {"mentions", "features", "maps", "pseudo boxes", "scenes"}
+ALL = {"mentions", "features", "maps", "pseudo boxes"}
 
 
 @pytest.fixture(autouse=True)
@@ -41,8 +41,8 @@ def test_a_rerun_computes_nothing_and_a_change_only_what_follows_it(tiny_config)
     assert not again.timings
     assert boxes(again) == boxes(first)
     for change, stages in [
-        (("CAPDET.BOXES.TOP_K", 1), {"pseudo boxes", "scenes"}),
-        (("SEED", 1), {"maps", "pseudo boxes", "scenes"}),
+        (("CAPDET.BOXES.TOP_K", 1), {"pseudo boxes"}),
+        (("SEED", 1), {"maps", "pseudo boxes"}),
         (("CAPDET.ENCODER.PATCHES", 30), ALL - {"mentions"}),
         (("SOLVER.BASE_LR", 0.1), set()),
     ]:

@@ -24,8 +24,8 @@ def test_real_boxes_move_with_their_tile(tiny_config, val_scenes):
     truth, tiles = json.loads((val_scenes / "instances.json").read_text()), prepare(cfg).tiles
     assert sum(len(tile["annotations"]) for tile in tiles) > len(truth["annotations"])
     for tile in tiles:
-        left, top, right, bottom = tile["scene"].tile
-        own = [box["bbox"] for box in truth["annotations"] if box["image_id"] == int(tile["scene"].path.stem)]
+        left, top, right, bottom = tile["crop"].tile
+        own = [box["bbox"] for box in truth["annotations"] if box["image_id"] == int(tile["crop"].path.stem)]
         cut = [[max(x, left), max(y, top), min(x + w, right), min(y + h, bottom)] for x, y, w, h in own]
         for x, y, w, h in (box["bbox"] for box in tile["annotations"]):
             assert pytest.approx([x + left, y + top, x + w + left, y + h + top]) in cut

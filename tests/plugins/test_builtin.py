@@ -81,7 +81,7 @@ def test_voc_captions_are_its_labels_joined(root):
     ],
 )
 def test_both_give_labels_to_train_on(root, tiny_config, name, classes, expected):
-    cfg = tiny_config("default", "CAPDET.LABELS.USE_PHOTO", False, "CAPDET.SCENES.PER_PHOTO", 0)
+    cfg = tiny_config("default", "CAPDET.LABELS.USE_PHOTO", False)
     cfg.DATASETS.TRAIN = (name,)
     prepared = prepare(cfg)
     names = prepared.cfg.CAPDET.CLASSES

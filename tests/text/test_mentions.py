@@ -124,26 +124,6 @@ def test_a_users_synonym_names_its_class_but_takes_no_other_class_name():
     assert mentions.strength.tolist() == [[NAMED, UNMENTIONED], [UNMENTIONED, NAMED]]
 
 
-@pytest.mark.parametrize(
-    ("captions", "expected"),
-    [
-        (["a man"], False),
-        (["a man", "a woman"], False),
-        (["a man and his two dogs"], False),
-        (["people"], True),
-        (["a man and a woman"], True),
-        (["a crowd"], True),
-    ],
-)
-def test_several_persons(captions, expected):
-    assert find_mentions([captions], {"person": []}).several.item() is expected
-
-
-def test_numbers_and_group_words_count_a_noun_without_a_plural():
-    captions = [["a sheep"], ["two white sheep"], ["3 sheep"], ["a herd of sheep"]]
-    assert find_mentions(captions, {"sheep": []}).several[:, 0].tolist() == [False, True, True, True]
-
-
 def test_words_and_counts_are_by_photo():
     mentions = find_mentions([["a dog", "a dog", "a puppy"], ["a dog"], ["no dog"], ["a dog bed"]], {"dog": []})
     assert mentions.words == {"dog": {"dog": 3, "puppy": 1}}
