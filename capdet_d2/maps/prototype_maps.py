@@ -13,18 +13,16 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
+from capdet_d2.labels import DOUBTFUL, PRESENT
 from capdet_d2.maps import affinity
 from capdet_d2.maps.examples import Examples
 from capdet_d2.maps.model import MAP_MODEL_REGISTRY, MapModel
+from capdet_d2.maps.prototypes import fit_prototypes, prototype_maps, top_mean
 from capdet_d2.progress import progress_bar
 
 TOP_SHARE = 0.06  # A photo's score for a word is the mean over this share of its patches.
-SEED_POWER = 6.0
 OBJECT_ABOVE, BACKGROUND_BELOW = 0.55, 0.3  # Shares of a prototype map's peak. Patches between teach nothing.
-FEWEST_NEGATIVES = 5
-COMMONER_BY = 2
-EXPLAINED = 0.95  # Less than all, because one class may be a kind of another.
+BOXED_POWER, BOXED_WEIGHT = 0.5, 10
 HIDDEN, DROPOUT = 256, 0.4
 IGNORED = -1
 
@@ -43,14 +41,12 @@ class PrototypeMaps(MapModel):
     def fit(cls, cfg: CfgNode, examples: Examples, words: Mapping[str, Sequence[str]], classes: int) -> Self:
         model = cls(words, classes, len(examples.mean)).adopt(examples)
         model._fit_giveaway(examples, cfg.CAPDET.MAPS.STEPS)
-        model._fit_prototypes(examples)
+        model.prototypes = fit_prototypes(examples, classes, model._giveaways)
         model._fit_classifier(examples, model._patch_targets(examples), cfg.CAPDET.MAPS.STEPS)
         return model
 
     def word_maps(self, patches: Tensor, alike: Tensor, words: Tensor) -> Tensor:
-        cosines = F.normalize(patches, dim=-1) @ self.prototypes[words].T.to(patches.dtype)
-        maps = affinity.smooth(cosines, alike).clamp(min=0)
-        return maps / maps.amax(-2, keepdim=True).clamp(min=1e-6)
+        return prototype_maps(self.prototypes[words], patches, alike)
 
     def class_maps(self, patches: Tensor, alike: Tensor, present: Tensor | None = None) -> Tensor:
         logits, words = self.classifier(patches).float(), torch.arange(self.classes, device=patches.device)
@@ -60,7 +56,7 @@ class PrototypeMaps(MapModel):
         return (affinity.smooth(logits.softmax(-1)[..., :-1], alike) * self.word_maps(patches, alike, words)).sqrt()
 
     def presence(self, patches: Tensor, words: Tensor) -> Tensor:
-        return _top_mean(self._giveaways(patches, words)).sigmoid()
+        return top_mean(self._giveaways(patches, words), TOP_SHARE).sigmoid()
 
     def _giveaways(self, patches: Tensor, words: Tensor) -> Tensor:
         return F.linear(patches, self.giveaway.weight[words].to(patches.dtype)).float() + self.giveaway.bias[words]
@@ -74,55 +70,30 @@ class PrototypeMaps(MapModel):
         for _ in _descend("word maps", optimizer, steps):
             photos, patches = examples.batch(32, 128)
             with examples.autocast():
-                logits = _top_mean(self.giveaway(patches)).float()
+                logits = top_mean(self.giveaway(patches), TOP_SHARE).float()
             known = (examples.labels[photos] != DOUBTFUL).float()
             F.binary_cross_entropy_with_logits(logits, present[photos], known, pos_weight=rarity).backward()
-
-    @torch.no_grad()
-    def _fit_prototypes(self, examples: Examples) -> None:
-        """A prototype is the mean seeded patch less the mean border patch, over the word's own photos."""
-        has_negatives = (examples.labels == ABSENT).sum(0) >= FEWEST_NEGATIVES
-        class_seeds = {}
-        for index, patches, alike, words in _labelled_photos("prototypes", examples, len(self.words)):
-            border = _border(*examples.shapes[index]).to(patches.device)
-            unit = F.normalize(patches, dim=-1)
-            like_border = _top_mean(unit[border] @ unit.T, share=0.25)[:, None]
-            stands_out = _to_unit_range(-affinity.smooth(like_border, alike))
-            gives_away = _to_unit_range(affinity.smooth(self._giveaways(patches, words), alike))
-            seeds = torch.where(has_negatives[words], (gives_away * stands_out).sqrt(), stands_out) ** SEED_POWER
-            self.prototypes[words] += _seeded_mean(seeds, patches) - patches[border].float().mean(0)
-            class_seeds[index] = seeds[:, words < self.classes]
-        self.prototypes[: self.classes] += self._explained_away(examples, class_seeds)
-        self.prototypes = F.normalize(self.prototypes, dim=1)
-
-    def _explained_away(self, examples: Examples, seeds: dict[int, Tensor]) -> Tensor:
-        """The change in each class's prototype when its seeds avoid what a commoner class covers.
-
-        A thing that is always held or ridden would otherwise be taken for its owner.
-        """
-        counts = (examples.labels == PRESENT).sum(0)
-        change = torch.zeros_like(self.prototypes[: self.classes])
-        for index, patches, alike, present in _labelled_photos("companions", examples, self.classes, fewest=2):
-            covered = ((self.word_maps(patches, alike, present) - 0.4) / 0.25).clamp(0, 1)
-            is_commoner = counts[present] > COMMONER_BY * counts[present, None]
-            free = 1 - EXPLAINED * (covered[:, None] * is_commoner).amax(2)
-            change[present] += _seeded_mean(seeds[index] * free, patches) - _seeded_mean(seeds[index], patches)
-        return change
 
     @torch.no_grad()
     def _patch_targets(self, examples: Examples) -> Tensor:
         """A class, the background or IGNORED for each of the examples' patches."""
         targets = torch.full((len(examples.patches),), self.classes, device=examples.device)
-        by_photo = targets.split(examples.sizes.tolist())
-        for index, patches, alike, present in _labelled_photos("patch labels", examples, self.classes):
-            best, which = self.word_maps(patches, alike, present).max(1)
+        by_photo, classes = targets.split(examples.sizes.tolist()), targets.new_ones(self.classes) > 0
+        for index, patches, alike, present in examples.labelled("patch labels", classes):
+            maps = self.word_maps(patches, alike, present)
+            if index in examples.boxes:  # Inside a real box, a weak map is more likely the object than not.
+                maps = maps * examples.in_boxes(index, present)
+                maps = (maps / maps.amax(0).clamp(min=1e-6)) ** BOXED_POWER
+            best, which = maps.max(1)
             by_photo[index][best >= BACKGROUND_BELOW] = IGNORED
             by_photo[index][best > OBJECT_ABOVE] = present[which[best > OBJECT_ABOVE]]
         return targets
 
     def _fit_classifier(self, examples: Examples, targets: Tensor, steps: int) -> None:
         photo_of = torch.repeat_interleave(examples.sizes)
-        chances = _balanced_chances(targets, photo_of, self.classes).cumsum(0)
+        weights = torch.ones(len(examples), device=examples.device)
+        weights[list(examples.boxes)] = BOXED_WEIGHT
+        chances = (_balanced_chances(targets, photo_of, self.classes) * weights[photo_of]).cumsum(0)
         doubtful = F.pad(examples.labels[:, : self.classes] == DOUBTFUL, (0, 1))
         optimizer = torch.optim.AdamW(self.classifier.parameters(), lr=3e-3, weight_decay=0.05)
         for _ in _descend("class maps", optimizer, steps):
@@ -145,24 +116,6 @@ def _descend(name: str, optimizer: torch.optim.Optimizer, steps: int) -> Iterato
             bar.update()
 
 
-def _seeded_mean(seeds: Tensor, patches: Tensor) -> Tensor:
-    """[K, D] from weights [N, K]."""
-    return (seeds / seeds.sum(0).clamp(min=1e-6)).T @ patches.float()
-
-
-def _labelled_photos(
-    name: str, examples: Examples, words: int, fewest: int = 1
-) -> Iterator[tuple[int, Tensor, Tensor, Tensor]]:
-    """Index, patches, their `alike` weights and the words present, of each photo with `fewest` of the first `words`."""
-    with progress_bar(name, len(examples)) as bar:
-        for index, labels in enumerate(examples.labels[:, :words]):
-            present = (labels == PRESENT).nonzero()[:, 0]
-            if len(present) >= fewest:
-                patches = examples.photo(index)
-                yield index, patches, affinity.alike(patches), present
-            bar.update()
-
-
 def _balanced_chances(targets: Tensor, photo_of: Tensor, classes: int) -> Tensor:
     """How often to draw each patch: small objects and rare classes more often, the background half the time."""
     is_object, is_background = (targets != IGNORED) & (targets < classes), targets == classes
@@ -173,17 +126,3 @@ def _balanced_chances(targets: Tensor, photo_of: Tensor, classes: int) -> Tensor
     chances = is_background.double() / is_background.sum().clamp(min=1)
     chances[is_object] = weights / weights.sum()
     return chances
-
-
-def _top_mean(scores: Tensor, share: float = TOP_SHARE) -> Tensor:
-    """[..., N, K] -> [..., K]"""
-    return scores.topk(max(1, round(share * scores.shape[-2])), dim=-2, sorted=False).values.mean(-2)
-
-
-def _to_unit_range(maps: Tensor) -> Tensor:
-    maps = maps - maps.amin(0)
-    return maps / maps.amax(0).clamp(min=1e-6)
-
-
-def _border(rows: int, columns: int) -> Tensor:
-    return F.pad(torch.zeros(rows - 2, columns - 2, dtype=torch.bool), (1, 1, 1, 1), value=True).flatten()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from detectron2.config import CfgNode
+from detectron2.structures import BoxMode
 from detectron2.utils.env import seed_all_rng
 
 from capdet_d2 import text
@@ -17,7 +18,7 @@ from capdet_d2.labels import PRESENT
 from capdet_d2.maps import MAP_MODEL_REGISTRY, Examples, MapModel, TripletMaps
 from capdet_d2.maps.examples import cover
 from capdet_d2.maps.word_vectors import source_identity
-from capdet_d2.pipeline.photos import TrainingPhotos
+from capdet_d2.pipeline.photos import TrainingPhoto, TrainingPhotos
 from capdet_d2.pipeline.words import Classes, Labelled, count_terms
 from capdet_d2.progress import prefetched, say
 from capdet_d2.readers.records import examples as listed
@@ -89,12 +90,29 @@ def learn_maps(
         terms = [term for term in terms if uses[term.name].any()]
         labels = np.column_stack([labelled.labels[chosen], *(uses[term.name] for term in terms)]).astype(np.int8)
         words = classes | {term.name: term.forms for term in terms}
-        return kind.fit(cfg, _load_examples(cfg, photos, store, chosen, labels), words, len(classes)).to_record()
+        examples = _load_examples(cfg, photos, store, chosen, labels)
+        examples.boxes = {
+            number: _box_rows(photos.entries[index], labelled.boxed_ids)
+            for number, index in enumerate(chosen)
+            if photos.entries[index].boxes is not None
+        }
+        return kind.fit(cfg, examples, words, len(classes)).to_record()
 
     own_settings = settings_key(settings.MAPS, "WEIGHTS", "SCALES"), settings_key(settings.WORDS), cfg.SEED
     text_model = _triplet_key(cfg) if issubclass(kind, TripletMaps) else None
-    stage = Stage("maps", 2, store.key, labelled.key, training.tobytes(), own_settings, text_model, timings=timings)
+    stage = Stage("maps", 3, store.key, labelled.key, training.tobytes(), own_settings, text_model, timings=timings)
     return MapModel.from_record(stage.once(compute)).to(store.encoder.device), stage
+
+
+def _box_rows(entry: TrainingPhoto, class_ids: dict[str, int]) -> torch.Tensor:
+    rows = [
+        [class_ids[box["name"]], *BoxMode.convert(box["bbox"], box["bbox_mode"], BoxMode.XYXY_ABS)]
+        for box in entry.boxes or ()
+        if box["name"] in class_ids
+    ]
+    return torch.tensor(rows, dtype=torch.float32).view(-1, 5) / torch.tensor(
+        [1, *(entry.photo.width, entry.photo.height) * 2]
+    )
 
 
 def _triplet_key(cfg: CfgNode) -> object:

@@ -66,9 +66,7 @@ def tile_dicts(
     ]
     digests = [digest(photo["digest"], crop.tile) for photo, _, crop in tiles]
     room = max(photos_that_fit(viewer.encoder, cfg.CAPDET.ENCODER.STORE_GB) - already_stored, 0)
-    store = FeatureStore(
-        "tiles", viewer.encoder, [crop for *_, crop in tiles], digests, capacity=room, timings=timings
-    )
+    store = FeatureStore("tiles", viewer.encoder, [crop for *_, crop in tiles], digests, capacity=room, timings=timings)
     store.fill()
 
     def load(index: int) -> tuple[int, Loaded]:

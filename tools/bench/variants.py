@@ -107,7 +107,9 @@ def changed(*changes: Any) -> Callable[[Study], Figures]:
 def with_boxes(count: int | None, *changes: Any, captions: bool = False) -> Callable[[Study], Figures]:
     def variant(study: Study) -> Figures:
         datasets = [study.captioned(), study.boxed(count)] if captions else [study.boxed(count)]
-        return _figures(study.val.score_run(study.train(*datasets, changes=changes)))
+        run = study.train(*datasets, changes=changes)
+        by_share = {share: study.val.score_run(run, changes=(SHARE, share)).ap50 for share in (0.0, 0.5)}
+        return _figures(study.val.score_run(run)) | {"ap50_by_map_box_share": by_share}
 
     return variant
 
