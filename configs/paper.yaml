@@ -51,3 +51,7 @@ CAPDET:
     MAP_BOX_SHARE: 0.0
     MAP_POWER: 0.0
     PRESENCE_POWER: 0.0
+  TRAIN:
+    # The MIL loss alone needs more steps than a loss on each box's class.
+    EPOCHS: 6.0
+    MIN_STEPS: 1500

@@ -31,3 +31,6 @@ CAPDET:
     POOLER_CONTEXT: 0.0
     SHAPE_PLANES: false
     MAP_BOX_SHARE: 0.0
+  TRAIN:
+    EPOCHS: 12.0  # As in Detectron2's 1x schedule.
+    MIN_STEPS: 1500
