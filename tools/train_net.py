@@ -2,6 +2,7 @@
 """Train or evaluate from a config, with Detectron2's standard flags. Missing stages are prepared first."""
 
 import argparse
+import tempfile
 from pathlib import Path
 
 from detectron2.config import CfgNode
@@ -20,14 +21,27 @@ from capdet_d2.engine.launch import launch
 from capdet_d2.run_folder import RunFolder
 
 
+def from_first_process(run: RunFolder, weights: Path, copy: RunFolder) -> tuple[RunFolder, Path]:
+    """The run and its weights, which the other processes get as a `copy`, since machines may share no disk."""
+    if comm.is_main_process():
+        run.finished_info()
+        if not weights.is_file():
+            raise CapdetError(f"There are no weights at {weights}.")
+    paths = [weights, run.info_file, run.config_file, run.maps_file] if comm.is_main_process() else []
+    files = comm.all_gather({path.name: path.read_bytes() for path in paths})[0]
+    if comm.is_main_process():
+        return run, weights
+    for name, content in files.items():
+        (copy.path / name).write_bytes(content)
+    return copy, copy.path / next(iter(files))
+
+
 def evaluate(cfg: CfgNode, run: RunFolder, weights: Path) -> None:
     """The given settings, with what training decided taken from the run."""
     trained, cfg = run.config(), cfg.clone()
     cfg.MODEL.ROI_HEADS.NUM_CLASSES, cfg.CAPDET.CLASSES = len(trained.CAPDET.CLASSES), trained.CAPDET.CLASSES
     cfg.CAPDET.ENCODER, cfg.CAPDET.MAPS = trained.CAPDET.ENCODER, trained.CAPDET.MAPS
     model = Trainer.build_model(cfg)
-    if not weights.is_file():
-        raise CapdetError(f"There are no weights at {weights}.")
     SafeCheckpointer(model).load(str(weights))
     results = Trainer.test(cfg, model)
     if comm.is_main_process():
@@ -51,7 +65,8 @@ def main(cfg: CfgNode, args: argparse.Namespace) -> None:
             weights = Path(cfg.MODEL.WEIGHTS)
             run = RunFolder(weights.parent)
         if cfg.DATASETS.TEST:
-            evaluate(cfg, run, weights)
+            with tempfile.TemporaryDirectory() as folder:
+                evaluate(cfg, *from_first_process(run, weights, RunFolder(folder)))
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from capdet_d2.scenes import write_scenes
 Figures = dict[str, Any]
 SHARE = "CAPDET.HEAD.MAP_BOX_SHARE"
 HEAD_ALONE = (SHARE, 0.0)
+PEER_PHOTOS = 100  # Enough to show that it cannot know an invented word.
 LEFT_OUT = ("bus", "cat", "horse", "bottle", "sofa")
 SENTENCES = ("We saw {} on Sunday.", "Here is {}, seen from close by.", "A photo of {}.", "Somebody noticed {} today.")
 
@@ -127,7 +128,9 @@ def made_up_names(study: Study) -> Figures:
         captions[image["file_name"]] = [rng.choice(SENTENCES).format(" and ".join(f"a {invented[k]}" for k in keys))]
     val = replace(study.val, aliases={invented[key]: name for name, key in truth.class_ids.items()})
     run = study.train(study.captioned(captions, list(val.aliases)))
-    return _figures(val.score_run(run)) | {"owl_vit_ap50": val.score_peer(OwlVit()).ap50}
+    first = {image["id"] for image in val.instances["images"][:PEER_PHOTOS]}
+    peer = val.photos(lambda image: image["id"] in first).score_peer(OwlVit())
+    return _figures(val.score_run(run)) | {"owl_vit_ap50": peer.ap50}
 
 
 def products(study: Study) -> Figures:
