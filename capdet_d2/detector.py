@@ -22,7 +22,7 @@ from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.engine.mapper import PseudoGTMapper
 from capdet_d2.errors import CapdetError
 from capdet_d2.maps import MapModel
-from capdet_d2.progress import prefetched
+from capdet_d2.progress import prefetched, side_by_side
 from capdet_d2.readers import UnreadablePhoto, load_photo, photo_size
 from capdet_d2.records import read_stored
 from capdet_d2.run_folder import RunFolder, RunInfo
@@ -125,10 +125,10 @@ class Detector:
             except UnreadablePhoto as error:
                 return error
 
-        return (
-            crops if isinstance(crops, UnreadablePhoto) else self._examine(crops, words, floors, mapped)
-            for crops in prefetched(load, [photos] if isinstance(photos, PhotoLike) else photos)
-        )
+        def examine(crops: list[_Crop] | UnreadablePhoto) -> Finding | UnreadablePhoto:
+            return crops if isinstance(crops, UnreadablePhoto) else self._examine(crops, words, floors, mapped)
+
+        return side_by_side(examine, prefetched(load, [photos] if isinstance(photos, PhotoLike) else photos))
 
     def recall(self, path: Path, maps: Sequence[str]) -> Finding:
         """As `examine` for one training photo, from the feature store if it is there."""

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from detectron2.utils import comm
 
 from capdet_d2.files import cache_dir, digest
-from capdet_d2.progress import prefetched, progress_bar
+from capdet_d2.progress import prefetched, progress_bar, side_by_side
 from capdet_d2.records import DamagedRecord, Record, read_record, write_record
 
 Item = TypeVar("Item")
@@ -102,30 +102,37 @@ class PhotoStage:
         return self.stage.folder / key[:2] / f"{key}.safetensors"
 
     def __getitem__(self, index: int) -> Record:
-        record = _read(self.path(index))
-        return self._compute([index], [self.load(index)])[0] if record is None else record
+        if (record := _read(self.path(index))) is not None:
+            return record
+        with self.stage.timings.measure(self.stage.name):
+            return self._compute([index], [self.load(index)])[0]
 
     def _compute(self, indices: Sequence[int], loaded: list[Any]) -> list[Record]:
-        with self.stage.timings.measure(self.stage.name):
-            records = self.compute(loaded)
-            for index, record in zip(indices, records, strict=True):
-                if index < self.capacity:
-                    write_record(self.path(index), record)
+        records = self.compute(loaded)
+        for index, record in zip(indices, records, strict=True):
+            if index < self.capacity:
+                write_record(self.path(index), record)
         return records
+
+    def _fill_batch(self, batch: dict[int, Any]) -> tuple[int, list[int]]:
+        """The batch's size, and its photos for which `load` gave None."""
+        if usable := {index: value for index, value in batch.items() if value is not None}:
+            self._compute(list(usable), list(usable.values()))
+        return len(batch), [index for index in batch if index not in usable]
 
     def fill(self) -> list[int]:
         """Compute this rank's share of what is missing. Returns all ranks' photos for which `load` gave None."""
         share = own_share(range(self.capacity))
         missing = [index for index in share if not self.path(index).exists()]
         loaded = zip(missing, prefetched(self.load, missing), strict=True)
-        failed = []
-        with progress_bar(self.stage.name, len(share), done=len(share) - len(missing)) as bar:
-            while batch := dict(islice(loaded, self.batch_size)):
-                usable = {index: value for index, value in batch.items() if value is not None}
-                failed += [index for index in batch if index not in usable]
-                if usable:
-                    self._compute(list(usable), list(usable.values()))
-                bar.update(len(batch))
+        batches = iter(lambda: dict(islice(loaded, self.batch_size)), {})
+        failed: list[int] = []
+        if missing:
+            bar = progress_bar(self.stage.name, len(share), done=len(share) - len(missing))
+            with self.stage.timings.measure(self.stage.name), bar:
+                for size, unreadable in side_by_side(self._fill_batch, batches):
+                    failed += unreadable
+                    bar.update(size)
         return sorted(chain.from_iterable(comm.all_gather(failed)))
 
     def collect(self, keep: Callable[[Record], Item]) -> list[Item]:

@@ -78,7 +78,7 @@ def _claim_output(output: Path, folders: list[str], sources: Sequence[Source]) -
 
 
 class _Writer:
-    """The model runs in the caller's thread, while other threads decode what follows and draw what went before."""
+    """While the model runs, other threads decode what follows and draw what went before."""
 
     def __init__(self, detector: Detector, request: Request, output: Path, tables: Tables) -> None:
         self.detector, self.request, self.output, self.tables = detector, request, output, tables
