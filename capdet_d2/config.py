@@ -57,6 +57,8 @@ def _defaults() -> CfgNode:
     c.ENCODER.MIDDLE_LAYERS = [8]
     # [layer, head] pairs whose attention stays within one object. tools/find_instance_heads.py finds them.
     c.ENCODER.INSTANCE_HEADS = [[9, 0], [9, 3]]
+    # Multiplies those heads' logits, for an encoder whose attention is more spread out.
+    c.ENCODER.INSTANCE_SHARPNESS = 1.0
     # The feature store's cap in GB. Past it, features are computed each time that they are needed.
     c.ENCODER.STORE_GB = 20.0
 
@@ -103,6 +105,8 @@ def _defaults() -> CfgNode:
     c.BOXES = CfgNode()
     # A name in PROPOSAL_REGISTRY: instances, regions, edge_boxes, selective_search or proposal_file.
     c.BOXES.PROPOSALS = "instances"
+    # Higher values cut a map's regions into more objects.
+    c.BOXES.CUT_BELOW = 0.95
     c.BOXES.PROPOSAL_COUNT = 300
     c.BOXES.PROPOSAL_FILE = ""
     # OpenCV's structured-edge model for EdgeBoxes. Without one, the edges are the photo's gradients.

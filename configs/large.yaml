@@ -3,4 +3,7 @@ _BASE_: default.yaml
 CAPDET:
   ENCODER:
     NAME: facebook/dinov2-with-registers-base
-    INSTANCE_HEADS: [[11, 3], [11, 8], [8, 9]]
+    INSTANCE_HEADS: [[11, 3], [8, 9]]
+    INSTANCE_SHARPNESS: 2.3
+  BOXES:
+    CUT_BELOW: 1.4

@@ -3,7 +3,8 @@
 
 Two cells in one connected region of a class's map are probably of one object, and in separate regions of two.
 A good head attends more within a region than across, between pairs that are equally far apart.
-Put the best two in CAPDET.ENCODER.INSTANCE_HEADS.
+Put two of the best, from different layers, in CAPDET.ENCODER.INSTANCE_HEADS. If objects still merge, raise
+CAPDET.ENCODER.INSTANCE_SHARPNESS or CAPDET.BOXES.CUT_BELOW.
 """
 
 import argparse

@@ -9,7 +9,6 @@ from torch.nn import functional as F
 from capdet_d2.boxes.cuts import cut_regions
 
 INSIDE_ABOVE = 0.5  # Of a map's peak for its objects, and of an object's own peak for its outline.
-CUT_BELOW = 0.95
 SPREAD = 0.5  # How much of a cell's value comes from the cells that it is bound to.
 DETAIL = 4  # Masks have this many points along a cell.
 STRAY_SHARE = 0.015  # Of a mask, left outside each side of its box.
@@ -23,7 +22,7 @@ class Found(NamedTuple):
     masks: Tensor  # bool [G, DETAIL * rows, DETAIL * columns]
 
 
-def find_instances(maps: Tensor, binding: Tensor, doubt: float = 1e-6) -> Found:
+def find_instances(maps: Tensor, binding: Tensor, cut_below: float, doubt: float = 1e-6) -> Found:
     """The objects in `maps` [K, rows, columns]. `binding` [N, N] is from `maps.affinity`.
 
     With some `doubt`, an uncertain cut gives both the whole and its parts, at lower scores.
@@ -33,7 +32,7 @@ def find_instances(maps: Tensor, binding: Tensor, doubt: float = 1e-6) -> Found:
         weights, own = binding.float().exp(), maps.float().flatten(1).clamp(min=0)
         values = (1 - SPREAD) * own + SPREAD * (own @ weights) / weights.sum(0).clamp(min=1e-20)
         inside = values >= INSIDE_ABOVE * values.amax(1, keepdim=True)
-        members, origins, chances = cut_regions(inside, weights, CUT_BELOW, doubt)
+        members, origins, chances = cut_regions(inside, weights, cut_below, doubt)
         values, inside = values[origins], inside[origins]
         masses = (members * values).sum(1)
         largest = ((origins[:, None] == origins) * masses * chances).amax(1)

@@ -101,7 +101,7 @@ def instances(view: View, settings: CfgNode) -> Candidates:
     rows, columns = view.parts.patches.shape[:2]
     queries, keys = view.parts.queries.flatten(0, 1), view.parts.keys.flatten(0, 1)
     binding = affinity.binding(queries, keys) if queries.numel() else affinity.nearness(view.parts.patches)
-    found = find_instances(F.adaptive_avg_pool2d(view.maps, (rows, columns)), binding)
+    found = find_instances(F.adaptive_avg_pool2d(view.maps, (rows, columns)), binding, settings.CUT_BELOW)
     kept = ((found.shares >= SMALLEST_SHARE) & (found.scores > 0)).nonzero()[:, 0]
     boxes = found.boxes[kept]
     masks = _map_masks(found.masks[kept].float(), boxes * DETAIL, torch.arange(len(kept), device=kept.device))

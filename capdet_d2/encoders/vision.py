@@ -60,6 +60,7 @@ class VisionEncoder:
         patches: int = 600,
         middle_layers: Sequence[int] = (),
         instance_heads: Sequence[Sequence[int]] = (),
+        instance_sharpness: float = 1.0,
         precision: str = "auto",
         device: str = "cpu",
     ) -> None:
@@ -67,6 +68,7 @@ class VisionEncoder:
         self.patches = patches
         self.middle_layers = list(middle_layers)
         self.instance_heads = [tuple(head) for head in instance_heads]
+        self.instance_sharpness = instance_sharpness
         self.device = torch.device(device)
         self.dtype = choose_dtype(precision, self.device)
 
@@ -126,7 +128,7 @@ class VisionEncoder:
         patches, middle, queries, keys = grid.split(self.widths, dim=-1)
         heads = len(self.instance_heads)
         shape = (heads, self.widths[2] // max(heads, 1))
-        return Parts(patches, middle, queries.unflatten(-1, shape), keys.unflatten(-1, shape))
+        return Parts(patches, middle, self.instance_sharpness * queries.unflatten(-1, shape), keys.unflatten(-1, shape))
 
     @torch.no_grad()
     def _parts(self, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
@@ -167,6 +169,7 @@ def build_encoder(cfg: CfgNode, scale: float = 1.0) -> VisionEncoder:
         patches=round(settings.PATCHES * scale**2),
         middle_layers=tuple(settings.MIDDLE_LAYERS),
         instance_heads=tuple(map(tuple, settings.INSTANCE_HEADS)),
+        instance_sharpness=settings.INSTANCE_SHARPNESS,
         precision=cfg.CAPDET.PRECISION,
         device=cfg.MODEL.DEVICE,
     )

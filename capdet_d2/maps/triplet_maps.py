@@ -71,7 +71,7 @@ class TripletMaps(MapModel):
     def importance(self, forms: Sequence[str]) -> float:
         """Eq. 7 for a term: the score of the best token in any of its forms."""
         ids = [index for form in forms for index in self.encode(form)]
-        return float(self.matcher.word_importance()[ids].max()) if ids else -torch.inf
+        return float(self.matcher.word_importance()[ids].max().detach()) if ids else -torch.inf
 
     def _train(self, examples: Examples, settings: CfgNode) -> None:
         captions = [[self.encode(text) for text in texts] or [[]] for texts in examples.captions]

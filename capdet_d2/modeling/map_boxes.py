@@ -14,17 +14,23 @@ from capdet_d2.encoders.vision import CELL
 
 MOST_CLASSES = 12
 LEAST_PRESENCE = 0.05
-DOUBT = 0.3
+DOUBT = 0.3  # As a share of the cost below which a region is cut.
 
 
 def with_map_boxes(
-    found: Instances, maps: Tensor, presence: Tensor, binding: Tensor, share: float, predictor: FastRCNNOutputLayers
+    found: Instances,
+    maps: Tensor,
+    presence: Tensor,
+    binding: Tensor,
+    share: float,
+    cut_below: float,
+    predictor: FastRCNNOutputLayers,
 ) -> Instances:
     """One photo's detections. At a `share` of 0.75, the head's scores count a third as much as the maps'."""
     presence = presence.flatten().float()
     best, classes = presence.topk(min(MOST_CLASSES, predictor.num_classes))
     classes = classes[best >= best[0].clamp(max=LEAST_PRESENCE)]
-    shown = find_instances(maps[classes], binding.flatten(1), DOUBT)
+    shown = find_instances(maps[classes], binding.flatten(1), cut_below, DOUBT * cut_below)
     classes = classes[shown.columns]
     boxes = Boxes(torch.cat([shown.boxes * CELL, found.pred_boxes.tensor]))
     boxes.clip(found.image_size)

@@ -31,11 +31,17 @@ class FactorizedROIHeads(StandardROIHeads):
 
     @configurable
     def __init__(
-        self, *, map_power: float = 0.0, presence_power: float = 0.0, map_box_share: float = 0.0, **kwargs: Any
+        self,
+        *,
+        map_power: float = 0.0,
+        presence_power: float = 0.0,
+        map_box_share: float = 0.0,
+        cut_below: float = 0.95,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.map_power, self.presence_power = map_power, presence_power
-        self.map_box_share = map_box_share
+        self.map_box_share, self.cut_below = map_box_share, cut_below
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: Shapes) -> dict[str, Any]:
@@ -45,6 +51,7 @@ class FactorizedROIHeads(StandardROIHeads):
             "map_power": head.MAP_POWER,
             "presence_power": head.PRESENCE_POWER,
             "map_box_share": head.MAP_BOX_SHARE,
+            "cut_below": capdet_settings(cfg).BOXES.CUT_BELOW,
         }
         arguments["box_predictor"] = _factorized(cfg, arguments["box_predictor"])
         if context := head.POOLER_CONTEXT:
@@ -69,7 +76,7 @@ class FactorizedROIHeads(StandardROIHeads):
         if not self.map_box_share:
             return found
         return [
-            with_map_boxes(own, maps, presence, binding, self.map_box_share, self.box_predictor)
+            with_map_boxes(own, maps, presence, binding, self.map_box_share, self.cut_below, self.box_predictor)
             for own, (maps, presence, binding) in zip(found, by_photo, strict=True)
         ]
 

@@ -51,19 +51,19 @@ def test_without_doubt_each_cell_is_in_one_object(seed):
 )
 def test_objects_are_told_apart_by_attention_or_else_by_distance(gap, attention, expected):
     maps, binding = two_objects(gap)
-    found = find_instances(maps, binding if attention else nearness(maps.permute(1, 2, 0)))
+    found = find_instances(maps, binding if attention else nearness(maps.permute(1, 2, 0)), 0.95)
     np.testing.assert_allclose(sorted(found.boxes.tolist()), expected, atol=0.3)
 
 
 def test_a_doubtful_cut_gives_the_whole_and_its_parts():
     maps, binding = two_objects(across=0.07)
-    found = find_instances(maps, binding, doubt=0.3)
+    found = find_instances(maps, binding, 0.95, doubt=0.3)
     np.testing.assert_allclose(sorted(found.boxes.tolist()), [[2, 3, 7, 9], [2, 3, 11, 9], [7, 3, 11, 9]], atol=0.3)
-    assert found.scores.max() < find_instances(maps, binding).scores.max()
+    assert found.scores.max() < find_instances(maps, binding, 0.95).scores.max()
 
 
 def test_an_empty_map_scores_nothing():
-    assert not find_instances(torch.zeros(1, 4, 4), torch.zeros(16, 16)).scores.any()
+    assert not find_instances(torch.zeros(1, 4, 4), torch.zeros(16, 16), 0.95).scores.any()
 
 
 def test_map_boxes_replace_the_head_s_near_copy_and_keep_its_other_box():
@@ -71,7 +71,7 @@ def test_map_boxes_replace_the_head_s_near_copy_and_keep_its_other_box():
     boxes = Boxes(16 * torch.tensor([[2.0, 3, 7, 10], [12, 0, 15, 2]]))
     head = Instances((192, 256), pred_boxes=boxes, scores=torch.tensor([0.9, 0.6]), pred_classes=torch.tensor([1, 1]))
     rules = SimpleNamespace(num_classes=2, test_nms_thresh=0.5, test_topk_per_image=100, test_score_thresh=0.01)
-    found = with_map_boxes(head, maps.repeat(2, 1, 1), torch.tensor([0.01, 1]), binding, 0.75, rules)
+    found = with_map_boxes(head, maps.repeat(2, 1, 1), torch.tensor([0.01, 1]), binding, 0.75, 0.95, rules)
     np.testing.assert_allclose(found.pred_boxes.tensor / 16, [[2, 3, 7, 9], [7, 3, 11, 9], [12, 0, 15, 2]], atol=0.3)
     assert found.pred_classes.tolist() == [1, 1, 1]
     assert found.scores[2] == pytest.approx(0.2)
