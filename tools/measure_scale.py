@@ -9,10 +9,10 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from bench.report import show
 from bench.timing import capdet, seconds_of
+from PIL import Image
+
 from capdet_d2 import Detector
 from capdet_d2.cli import faults_explained
 from capdet_d2.files import write_json, write_text
