@@ -133,8 +133,9 @@ def _defaults() -> CfgNode:
 
     c.HEAD = CfgNode()
     # The weights of the MIL loss (Eq. 11) and of a loss on each pseudo box's own class.
-    c.HEAD.MIL_WEIGHT = 1.0
-    c.HEAD.CLASS_WEIGHT = 1.0
+    # At 1 they crowd the boxes and the objectness out of the layers that all of them share.
+    c.HEAD.MIL_WEIGHT = 0.1
+    c.HEAD.CLASS_WEIGHT = 0.25
     # Suppress boxes by objectness, across classes, as the paper does.
     c.HEAD.NMS_BY_OBJECTNESS = False
     # Above 0, pool boxes enlarged this many times with a matrix product. It needs a single feature level.

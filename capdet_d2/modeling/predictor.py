@@ -28,8 +28,8 @@ class FactorizedOutputLayers(FastRCNNOutputLayers):
         self,
         input_shape: ShapeSpec,
         *,
-        mil_weight: float = 1.0,
-        class_weight: float = 1.0,
+        mil_weight: float = 0.1,
+        class_weight: float = 0.25,
         nms_by_objectness: bool = False,
         **kwargs: Any,
     ) -> None:
