@@ -1,4 +1,4 @@
-"""Pseudo boxes and scenes as Detectron2's dataset dicts."""
+"""Boxes and labels as Detectron2's dataset dicts."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -28,13 +28,12 @@ Dicts = list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class Prepared:
-    """`dicts`, `labels` and `held_out` have a row for each of `photos`. `cfg` has all that the stages decided."""
+    """`dicts` and `held_out` have a row for each of `photos`. `cfg` has all that the stages decided."""
 
     cfg: CfgNode
     classes: Classes
     photos: TrainingPhotos
     labelled: Labelled
-    labels: np.ndarray
     held_out: np.ndarray
     dicts: Dicts
     tiles: Dicts
@@ -82,7 +81,6 @@ def prepare(cfg: CfgNode, photos: TrainingPhotos | None = None) -> Prepared:
     viewer = Viewer(cfg, model)
     boxes = pseudo_box_stage(cfg, photos, store, labelled, viewer, maps.key, timings)
     found = boxes.collect(PhotoBoxes.of)
-    labels = np.stack([own.labels for own in found])
     dicts = []
     for index, entry in enumerate(photos.entries):
         if entry.boxes is None:
@@ -90,7 +88,9 @@ def prepare(cfg: CfgNode, photos: TrainingPhotos | None = None) -> Prepared:
             annotations = _pseudo_annotations(entry, found[index], masks)
         else:
             annotations = _real_annotations(entry.boxes, labelled.boxed_ids, cfg.MODEL.MASK_ON)
-        dicts.append(_photo_dict(entry, index < store.entries.capacity, annotations) | label_fields(labels[index]))
+        dicts.append(
+            _photo_dict(entry, index < store.entries.capacity, annotations) | label_fields(found[index].labels)
+        )
     if not any(dicts[index]["annotations"] for index in training):
         raise CapdetError("No pseudo box was found in any photo. Check that the photos show what their captions name.")
     tiled = [(dicts[index], photos.entries[index].boxes is not None) for index in training]
@@ -100,7 +100,7 @@ def prepare(cfg: CfgNode, photos: TrainingPhotos | None = None) -> Prepared:
     cfg.CAPDET.MAPS.WEIGHTS = str(maps.path)
     cfg.CAPDET.ENCODER.REVISION = store.encoder.source.revision
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(classes)
-    return Prepared(cfg, classes, photos, labelled, labels, held_out, dicts, tiles, timings)
+    return Prepared(cfg, classes, photos, labelled, held_out, dicts, tiles, timings)
 
 
 def _photo_dict(entry: TrainingPhoto, stored: bool, annotations: Dicts) -> dict[str, Any]:
