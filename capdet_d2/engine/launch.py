@@ -1,8 +1,10 @@
 """Starts one process, several, or one of torchrun's, on CPUs or GPUs."""
 
+import gc
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +29,8 @@ def launch(
     """Call `main(*arguments)` in `processes` processes on each of `machines`."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         place = (int(os.environ[name]) for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE", "RANK", "WORLD_SIZE"))
-        _join("env://", device, *place)
-        main(*arguments)
+        with _joined("env://", device, *place):
+            main(*arguments)
     elif device == "cuda" or processes * machines == 1:
         engine.launch(main, processes, machines, machine_rank, url, arguments)
     elif url == "auto" and machines > 1:
@@ -54,13 +56,21 @@ def _cpu_worker(
     machine_rank: int,
 ) -> None:
     torch.set_num_threads(max(torch.get_num_threads() // processes, 1))
-    _join(url, "cpu", local_rank, processes, machine_rank * processes + local_rank, machines * processes)
-    main(*arguments)
+    with _joined(url, "cpu", local_rank, processes, machine_rank * processes + local_rank, machines * processes):
+        main(*arguments)
 
 
-def _join(url: str, device: str, local_rank: int, processes: int, rank: int, world: int) -> None:
+@contextmanager
+def _joined(url: str, device: str, local_rank: int, processes: int, rank: int, world: int) -> Iterator[None]:
     if device == "cuda":
         torch.cuda.set_device(local_rank)
     distributed.init_process_group("nccl" if device == "cuda" else "gloo", url, world_size=world, rank=rank)
     # Detectron2 0.6 has no function for this.
     comm._LOCAL_PROCESS_GROUP = distributed.new_subgroups(processes)[0]
+    yield
+    # A group's threads can abort a finished process if they outlive Python, and they stop only with its last reference.
+    comm.synchronize()
+    comm._LOCAL_PROCESS_GROUP = None
+    comm._get_global_gloo_group.cache_clear()
+    gc.collect()
+    distributed.destroy_process_group()

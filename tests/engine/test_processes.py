@@ -44,6 +44,24 @@ for point in sys.argv[2:]:
     print("exit", os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
 
+# One of torchrun's processes. Prints how many process groups, and so their threads, its exit would find alive.
+LEFT_RUNNING = """
+import sys, weakref
+from torch import distributed
+from capdet_d2 import train
+from capdet_d2.config_files import load_config
+from capdet_d2.engine.launch import launch
+
+groups = []
+
+def main(cfg):
+    groups.append(weakref.ref(distributed.group.WORLD))
+    train(cfg)
+
+launch(main, (load_config(sys.argv[1]),), device="cpu")
+print(f"{sum(group() is not None for group in groups)} of {len(groups)} alive", flush=True)
+"""
+
 
 @pytest.fixture
 def config_file(tiny_config, val_scenes, tmp_path, monkeypatch):
@@ -107,10 +125,14 @@ def test_train_net_trains_logs_and_evaluates(config_file, tmp_path):
     assert scores[0] == scores[1] != []
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 def machines(config_file, tmp_path, *settings):
     """Two machines on loopback, which share no disk."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        url = f"tcp://127.0.0.1:{free.getsockname()[1]}"
+    url = f"tcp://127.0.0.1:{free_port()}"
     command = [sys.executable, TRAIN_NET, "--config-file", config_file, "--num-machines", "2", "--dist-url", url]
     return [
         subprocess.Popen(
@@ -146,6 +168,16 @@ def test_two_machines_share_every_stage_and_resume_after_one_dies(config_file, t
     assert (run.path / "log.txt").read_text().count("Starting training from iteration 0") == 1
     alone = sum(len(entry["annotations"]) for entry in prepare(load_config(config_file)).dicts)
     assert sum(entry.pseudo_boxes for entry in run.finished_info().classes) == pytest.approx(alone, rel=0.1)
+
+
+def test_under_torchrun_no_thread_of_the_group_is_left_to_abort_the_exit(config_file, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    (tmp_path / "job.py").write_text(LEFT_RUNNING)
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    result = python(*torchrun, f"--master-port={free_port()}", tmp_path / "job.py", config_file)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("0 of 1 alive") == 2, result.stdout
+    assert RunFolder(tmp_path / "run").info().finished
 
 
 def test_help_and_check_load_no_heavy_library(val_scenes):

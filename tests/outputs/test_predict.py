@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -191,10 +192,13 @@ def test_merging_drops_cut_boxes_and_duplicates():
     assert sorted(merged.pred_boxes.tensor.tolist()) == [[80, 10, 90, 20], [85, 50, 175, 70]]
 
 
-def test_decoding_and_drawing_go_on_while_the_model_works(odd_run, monkeypatch, tmp_path):
+@pytest.mark.parametrize("threads", [1, 2, 4])
+def test_decoding_and_drawing_go_on_while_the_model_works(odd_run, monkeypatch, tmp_path, request, threads):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
     detector, sources = Detector.load(odd_run[0] / "run"), find_sources([odd_run[0] / "photos"])[:8]
-    load, draw, forward = detector._load, prediction.draw_marks, detector.model.forward
-    in_second_photo, decoded, drawn, calls = threading.Event(), threading.Event(), threading.Event(), []
+    load, draw, examine = detector._load, prediction.draw_marks, detector._examine
+    in_second_photo, decoded, drawn, loaded = threading.Event(), threading.Event(), threading.Event(), {}
 
     def waiting(function, done):
         def call(*arguments):
@@ -204,17 +208,20 @@ def test_decoding_and_drawing_go_on_while_the_model_works(odd_run, monkeypatch, 
 
         return call
 
-    def model(inputs):
-        calls.append(inputs)
-        if len(calls) == 2:
+    def decode(path, tiles):
+        loaded[path] = (waiting(load, decoded) if path == sources[5].path else load)(path, tiles)
+        return loaded[path]
+
+    def model(crops, *arguments):
+        # Photos run side by side, so the second call need not be for the second photo.
+        if crops is loaded.get(sources[1].path):
             in_second_photo.set()
             assert decoded.wait(30) and drawn.wait(30)
-        return forward(inputs)
+        return examine(crops, *arguments)
 
-    third = sources[2].path
-    monkeypatch.setattr(detector, "_load", lambda path, n: (waiting(load, decoded) if path == third else load)(path, n))
+    monkeypatch.setattr(detector, "_load", decode)
     monkeypatch.setattr(prediction, "draw_marks", waiting(draw, drawn))
-    monkeypatch.setattr(detector.model, "forward", model)
+    monkeypatch.setattr(detector, "_examine", model)
     assert prediction.write_predictions(detector, sources, tmp_path, prediction.Request()).photos == 8
 
 
