@@ -26,6 +26,13 @@ def with_capdet_settings(cfg: CfgNode) -> CfgNode:
     return copy
 
 
+def for_prediction(cfg: CfgNode) -> CfgNode:
+    """As `with_capdet_settings`, with the encoder at the resolution of prediction."""
+    copy = with_capdet_settings(cfg)
+    copy.CAPDET.ENCODER.PATCHES = copy.CAPDET.ENCODER.TEST_PATCHES or copy.CAPDET.ENCODER.PATCHES
+    return copy
+
+
 def settings_key(node: CfgNode, *left_out: str) -> list[tuple[str, Any]]:
     """A node's values, for a stage's key."""
     return sorted((key, value) for key, value in node.items() if key not in left_out)
@@ -53,6 +60,8 @@ def _defaults() -> CfgNode:
     c.ENCODER.REVISION = ""
     # Each photo is resized to about this many patches, whatever its size.
     c.ENCODER.PATCHES = 600
+    # Above 0, the patches in prediction. More find smaller objects, and need no new training.
+    c.ENCODER.TEST_PATCHES = 0
     # Earlier layers that the detector sees beside the last one, counted from 1.
     c.ENCODER.MIDDLE_LAYERS = [8]
     # [layer, head] pairs whose attention stays within one object. tools/find_instance_heads.py finds them.

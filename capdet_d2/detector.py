@@ -17,6 +17,7 @@ from torch import Tensor
 import capdet_d2.modeling  # noqa: F401  (registers the parts)
 from capdet_d2.boxes.selection import Selected, View, select_boxes
 from capdet_d2.boxes.views import Viewer
+from capdet_d2.config import for_prediction
 from capdet_d2.encoders.store import DECODE_AT_LEAST
 from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.engine.mapper import PseudoGTMapper
@@ -60,6 +61,7 @@ class Detector:
     """Finds the run's classes, or any frequent word of its captions, from pixels alone."""
 
     def __init__(self, cfg: CfgNode, info: RunInfo) -> None:
+        cfg = for_prediction(cfg)
         self.cfg, self.info = cfg, info
         self.classes = [entry.name for entry in info.classes]
         self._class_indices = {name: index for index, name in enumerate(self.classes)}
@@ -237,7 +239,7 @@ class Detector:
 
     def _view(self, crop: _Crop, grid: Tensor, words: Tensor) -> View:
         draw = partial(self._viewer.model.word_maps, words=words.to(grid.device))
-        return self._viewer.view("", crop.photo, crop.size, grid, draw)
+        return self._viewer.view("", lambda: crop.photo, crop.size, grid, draw)
 
     def _presence(self, grid: Tensor, words: Tensor) -> Tensor:
         return self._viewer.model.presence(self._viewer.patches(grid), words.to(grid.device)).cpu()

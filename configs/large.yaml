@@ -1,8 +1,9 @@
-# The default with an encoder of four times the weights.
+# The default with an encoder of four times the weights, which predicts on twice the patches.
 _BASE_: default.yaml
 CAPDET:
   ENCODER:
     NAME: facebook/dinov2-with-registers-base
+    TEST_PATCHES: 1200
     INSTANCE_HEADS: [[11, 3], [8, 9]]
     INSTANCE_SHARPNESS: 2.3
   BOXES:

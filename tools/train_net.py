@@ -52,7 +52,7 @@ def main(cfg: CfgNode, args: argparse.Namespace) -> None:
     with faults_explained():
         for name in ("detectron2", "fvcore"):
             setup_logger(name=name, distributed_rank=comm.get_rank())
-        register_config_datasets(cfg)
+        register_config_datasets(cfg, cfg.DATASETS.TEST)
         for name in cfg.DATASETS.TEST:
             dataset_dicts(name)  # A mistyped name should not surface only after training.
         run = RunFolder(cfg.OUTPUT_DIR)

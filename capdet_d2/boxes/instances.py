@@ -1,5 +1,6 @@
 """The objects in a photo's maps, each with a box, a score and a mask."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -19,19 +20,26 @@ class Found(NamedTuple):
     scores: Tensor  # In 0-1, as the maps are.
     columns: Tensor  # The map that each came from.
     shares: Tensor  # Its mass beside that of the map's largest object.
+    levels: Tensor  # The share of the peak at which it was outlined.
     masks: Tensor  # bool [G, DETAIL * rows, DETAIL * columns]
 
 
-def find_instances(maps: Tensor, binding: Tensor, cut_below: float, doubt: float = 1e-6) -> Found:
+def find_instances(
+    maps: Tensor, binding: Tensor, cut_below: float, doubt: float = 1e-6, levels: Sequence[float] = (INSIDE_ABOVE,)
+) -> Found:
     """The objects in `maps` [K, rows, columns]. `binding` [N, N] is from `maps.affinity`.
 
     With some `doubt`, an uncertain cut gives both the whole and its parts, at lower scores.
+    Each of `levels` gives its own set of objects.
     """
     with torch.autocast(maps.device.type, enabled=False):
         rows, columns = maps.shape[1:]
         weights, own = binding.float().exp(), maps.float().flatten(1).clamp(min=0)
         values = (1 - SPREAD) * own + SPREAD * (own @ weights) / weights.sum(0).clamp(min=1e-20)
-        inside = values >= INSIDE_ABOVE * values.amax(1, keepdim=True)
+        map_of = torch.arange(maps.shape[0], device=maps.device).repeat(len(levels))
+        level_of = torch.cat([torch.full_like(own[:, 0], level) for level in levels])
+        values = values[map_of]
+        inside = values >= level_of[:, None] * values.amax(1, keepdim=True)
         members, origins, chances = cut_regions(inside, weights, cut_below, doubt)
         values, inside = values[origins], inside[origins]
         masses = (members * values).sum(1)
@@ -41,10 +49,11 @@ def find_instances(maps: Tensor, binding: Tensor, cut_below: float, doubt: float
         near = F.max_pool2d(members.float().reshape(-1, 1, rows, columns), 3, 1, 1).flatten(1) > 0
         shown = (values * (members | (near & ~inside))).reshape(-1, 1, rows, columns)
         fine = F.interpolate(shown, scale_factor=DETAIL, mode="bilinear")[:, 0]
-        masks = fine >= INSIDE_ABOVE * fine.amax((1, 2), keepdim=True)
+        masks = fine >= level_of[origins, None, None] * fine.amax((1, 2), keepdim=True)
         (left, right), (top, bottom) = _extent(masks.float().sum(1)), _extent(masks.float().sum(2))
         boxes = torch.stack([left, top, right, bottom], dim=1) / DETAIL
-        return Found(boxes, masses / members.sum(1) * (shares * chances).sqrt(), origins, shares, masks)
+        scores = masses / members.sum(1) * (shares * chances).sqrt()
+        return Found(boxes, scores, map_of[origins], shares, level_of[origins], masks)
 
 
 def _extent(profiles: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,8 @@
 """From one photo's maps to its boxes: candidates, a criterion, NMS and the top k (Ye et al., section 3.2)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,10 +38,15 @@ class View:
     """One photo. `photo` may be smaller than its `size`, and `maps` [K, H, W] finer than `parts` [rows, columns]."""
 
     file_name: str
-    photo: Image.Image
+    decode: Callable[[], Image.Image]
     size: tuple[int, int]
     parts: Parts
     maps: Tensor
+
+    @cached_property
+    def photo(self) -> Image.Image:
+        """Decoded on first use, since the default boxes need no pixels."""
+        return self.decode()
 
 
 class Candidates(NamedTuple):

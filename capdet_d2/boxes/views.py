@@ -1,6 +1,7 @@
 """A photo with its maps, ready for boxes to be picked."""
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from detectron2.config import CfgNode
@@ -30,17 +31,16 @@ class Viewer:
     def view(
         self,
         file_name: str,
-        photo: Image.Image,
+        decode: Callable[[], Image.Image],
         size: tuple[int, int],
         grid: Tensor,
         draw: Callable[[Tensor, Tensor], Tensor],
     ) -> View:
         """`draw(patches, alike)` gives maps [N, K]. Those of all scales are averaged at the finest."""
-        levels = []
+        levels, decode = [], cache(decode)
         for encoder in self.encoders:
-            scaled = (
-                grid if encoder.patches == self.encoder.patches else encoder(encoder.pixels(photo, size)[None])[0][0]
-            )
+            is_stored = encoder.patches == self.encoder.patches
+            scaled = grid if is_stored else encoder(encoder.pixels(decode(), size)[None])[0][0]
             patches = self.patches(scaled)
             with self.autocast():
                 levels.append(draw(patches, affinity.alike(patches)).T.reshape(-1, *scaled.shape[:2]))
@@ -48,4 +48,4 @@ class Viewer:
         if len(levels) > 1 and len(levels[0]):
             levels = [F.interpolate(level[None], finest, mode="bilinear")[0] for level in levels]
         maps = torch.stack(levels).mean(0) if len(levels[0]) else levels[0]
-        return View(file_name, photo, size, self.encoder.split(grid), maps)
+        return View(file_name, decode, size, self.encoder.split(grid), maps)

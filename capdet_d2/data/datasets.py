@@ -72,8 +72,8 @@ def register_box_dataset(name: str, images: str | Path, boxes: str | Path, class
     )
 
 
-def register_config_datasets(cfg: CfgNode) -> None:
-    """Register those of `CAPDET.DATASETS` that this process does not have yet."""
+def register_config_datasets(cfg: CfgNode, names: Sequence[str] | None = None) -> None:
+    """Register `CAPDET.DATASETS`, or those among `names`. Files are read anew, since they may have been edited."""
     for entry in cfg.CAPDET.DATASETS:
         is_mapping = isinstance(entry, Mapping)
         own_keys = ["boxes"] if is_mapping and "boxes" in entry else ["captions", *_OPTIONS]
@@ -83,9 +83,8 @@ def register_config_datasets(cfg: CfgNode) -> None:
                 f"Cannot read {entry!r} in CAPDET.DATASETS. It needs name and images, "
                 f"and may have {', '.join(allowed[2:])}."
             )
-        if entry["name"] not in DatasetCatalog or MetadataCatalog.get(entry["name"]).get("entry") != entry:
+        if names is None or entry["name"] in names:
             (register_box_dataset if "boxes" in entry else register_caption_dataset)(**entry)
-            MetadataCatalog.get(entry["name"]).entry = dict(entry)
 
 
 def is_voc(name: str) -> bool:

@@ -15,7 +15,7 @@ from detectron2.data import transforms as T
 from torch import Tensor
 from torch.nn import functional as F
 
-from capdet_d2.config import with_capdet_settings
+from capdet_d2.config import for_prediction, with_capdet_settings
 from capdet_d2.data.datasets import dataset_dicts, register_config_datasets
 from capdet_d2.encoders.store import FeatureStore
 from capdet_d2.encoders.vision import CELL, VisionEncoder, build_encoder
@@ -52,7 +52,7 @@ class PseudoGTMapper(DatasetMapper):
     def from_config(
         cls, cfg: CfgNode, is_train: bool = True, prepared: Mapping[str, dict[str, Any]] | None = None
     ) -> dict[str, Any]:
-        cfg = with_capdet_settings(cfg)
+        cfg = with_capdet_settings(cfg) if is_train else for_prediction(cfg)
         if is_train and prepared is None and _has_captions(cfg):
             result = prepare(cfg)
             cfg, prepared = result.cfg, {entry["file_name"]: entry for entry in result.dicts}
@@ -112,5 +112,5 @@ class PseudoGTMapper(DatasetMapper):
 
 
 def _has_captions(cfg: CfgNode) -> bool:
-    register_config_datasets(cfg)
+    register_config_datasets(cfg, cfg.DATASETS.TRAIN)
     return any("captions" in entry for name in cfg.DATASETS.TRAIN for entry in dataset_dicts(name)[:1])

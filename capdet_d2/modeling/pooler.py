@@ -43,6 +43,9 @@ class MatrixPooler(nn.Module):
             start, end = centre - half, centre + half
             across = bin_weights(start[:, 0], end[:, 0], self.size, width).to(grid.dtype)
             down = bin_weights(start[:, 1], end[:, 1], self.size, height).to(grid.dtype)
-            weights = (down[:, :, None, :, None] * across[:, None, :, None, :]).reshape(-1, height * width)
+            # Both are spread over the whole grid first, since one row is too short for vector instructions.
+            across = across[:, None, :, None].expand(-1, -1, -1, height, -1).flatten(3)
+            down = down[:, :, None, :, None].expand(-1, -1, -1, -1, width).flatten(3)
+            weights = (down * across).reshape(-1, height * width)
             pooled.append((weights @ grid.flatten(1).T).reshape(-1, self.size, self.size, channels))
         return torch.cat(pooled).permute(0, 3, 1, 2)

@@ -1,5 +1,6 @@
 """Detectron2's three kinds of head, each with the factorized predictor swapped in."""
 
+from functools import partial
 from typing import Any
 
 from detectron2.config import CfgNode, configurable
@@ -7,7 +8,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads, build_box_head
 from detectron2.modeling.roi_heads import Res5ROIHeads
 from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
-from detectron2.structures import Instances
+from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
 from capdet_d2.config import capdet_settings
@@ -75,10 +76,16 @@ class FactorizedROIHeads(StandardROIHeads):
         found = super()._forward_box(features, proposals)
         if not self.map_box_share:
             return found
+        settings = self.map_box_share, self.cut_below, self.box_predictor
         return [
-            with_map_boxes(own, maps, presence, binding, self.map_box_share, self.cut_below, self.box_predictor)
-            for own, (maps, presence, binding) in zip(found, by_photo, strict=True)
+            with_map_boxes(own, *shown, *settings, partial(self._review, features, index))
+            for index, (own, shown) in enumerate(zip(found, by_photo, strict=True))
         ]
+
+    def _review(self, features: dict[str, Tensor], photo: int, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        pooled = self.box_pooler([features[name][photo : photo + 1] for name in self.box_in_features], [Boxes(boxes)])
+        logits, deltas = self.box_predictor(self.box_head(pooled))
+        return self.box_predictor.box2box_transform.apply_deltas(deltas, boxes), logits[:, -1].sigmoid()
 
 
 @ROI_HEADS_REGISTRY.register()

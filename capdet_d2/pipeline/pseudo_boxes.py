@@ -1,18 +1,18 @@
 """The stage that settles each photo's labels and finds boxes for them."""
 
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from PIL import Image
 from torch import Tensor
 
-from capdet_d2.boxes.selection import select_boxes
+from capdet_d2.boxes.selection import Selected, select_boxes
 from capdet_d2.boxes.views import Viewer
 from capdet_d2.config import settings_key
-from capdet_d2.encoders.store import FeatureStore, decode
+from capdet_d2.encoders.store import FeatureStore, Source, decode
 from capdet_d2.files import digest, file_digest
 from capdet_d2.labels import PRESENT
 from capdet_d2.maps import affinity
@@ -22,7 +22,13 @@ from capdet_d2.pipeline.words import Labelled
 from capdet_d2.records import Record
 from capdet_d2.stages import PhotoStage, Stage, Timings
 
-Loaded = tuple[Image.Image, tuple[int, int], Tensor]  # A decoded photo, its true size and its features.
+
+class Loaded(NamedTuple):
+    name: str
+    source: Source
+    size: tuple[int, int]
+    grid: Tensor
+    has_real_boxes: bool
 
 
 class PhotoBoxes(NamedTuple):
@@ -39,18 +45,21 @@ class PhotoBoxes(NamedTuple):
 
 
 def find_boxes(
-    viewer: Viewer, settings: CfgNode, name: str, loaded: Loaded, labels: np.ndarray, strength: np.ndarray | None
+    viewer: Viewer, settings: CfgNode, loaded: Loaded, labels: np.ndarray, strength: np.ndarray | None
 ) -> Record:
     """The fields of `PhotoBoxes`, and "masks" over the boxes. Given the mentions' `strength`, the photo has a say."""
-    model, (photo, size, grid) = viewer.model, loaded
+    model, (name, source, size, grid, has_real_boxes) = viewer.model, loaded
     if strength is not None:
         with viewer.autocast():
             patches = viewer.patches(grid)
             evidence = model.evidence(patches, model.class_maps(patches, affinity.alike(patches)))
         labels = confirm(labels, strength, evidence.float().cpu().numpy())
     classes = torch.from_numpy(np.flatnonzero((labels == PRESENT) | settings.ALL_CLASSES)).to(grid.device)
-    view = viewer.view(name, photo, size, grid, lambda patches, alike: model.class_maps(patches, alike, classes))
-    found = select_boxes(view, settings)
+    if has_real_boxes:
+        found = Selected.empty()
+    else:
+        draw = partial(model.class_maps, present=classes)
+        found = select_boxes(viewer.view(name, lambda: decode(source)[0], size, grid, draw), settings)
     return {
         "boxes": found.boxes,
         "scores": found.scores,
@@ -72,12 +81,12 @@ def pseudo_box_stage(
     settings = cfg.CAPDET.BOXES
 
     def load(index: int) -> tuple[int, Loaded]:
-        return index, (*decode(photos.entries[index].photo.path), store.grid(index))
+        photo, is_boxed = photos.entries[index].photo, photos.entries[index].boxes is not None
+        return index, Loaded(photo.file_name, photo.path, (photo.width, photo.height), store.grid(index), is_boxed)
 
     def find(index: int, loaded: Loaded) -> Record:
         strength = labelled.mentions.strength[index] if cfg.CAPDET.LABELS.USE_PHOTO else None
-        name = photos.entries[index].photo.file_name
-        return find_boxes(viewer, settings, name, loaded, labelled.labels[index], strength)
+        return find_boxes(viewer, settings, loaded, labelled.labels[index], strength)
 
     files = [file_digest(Path(name)) for name in (settings.PROPOSAL_FILE, settings.EDGE_MODEL) if name]
     own_settings = settings_key(settings), cfg.CAPDET.MAPS.SCALES, cfg.CAPDET.LABELS.USE_PHOTO

@@ -10,7 +10,7 @@ from PIL import Image
 
 from capdet_d2 import text
 from capdet_d2.boxes.views import Viewer
-from capdet_d2.encoders.store import DECODE_AT_LEAST, FeatureStore, decode, photos_that_fit
+from capdet_d2.encoders.store import DECODE_AT_LEAST, FeatureStore, photos_that_fit
 from capdet_d2.errors import CapdetError
 from capdet_d2.files import digest
 from capdet_d2.labels import ABSENT, DOUBTFUL
@@ -70,14 +70,15 @@ def tile_dicts(
     store.fill()
 
     def load(index: int) -> tuple[int, Loaded]:
-        return index, (*decode(tiles[index][2]), store.grid(index))
+        _, is_boxed, crop = tiles[index]
+        return index, Loaded("", crop, crop.size, store.grid(index), is_boxed)
 
     def find(index: int, loaded: Loaded) -> Record:
         # The caption is about the whole photo, so for a tile it is only a hint.
         photo = tiles[index][0]
         labels, strength = np.full(classes, ABSENT, np.int8), np.full(classes, text.ABSENT)
         labels[photo["doubtful"]], strength[photo["present"]] = DOUBTFUL, text.HINTED
-        return find_boxes(viewer, cfg.CAPDET.BOXES, "", loaded, labels, strength)
+        return find_boxes(viewer, cfg.CAPDET.BOXES, loaded, labels, strength)
 
     keys = [digest(*numbered) for numbered in enumerate(digests)]
     stage = PhotoStage(Stage("tile boxes", 1, boxes_key, timings=timings), keys, load, lambda all_: [find(*all_[0])])

@@ -66,12 +66,41 @@ def test_an_empty_map_scores_nothing():
     assert not find_instances(torch.zeros(1, 4, 4), torch.zeros(16, 16), 0.95).scores.any()
 
 
+def agree(boxes):
+    return boxes, torch.ones(len(boxes))
+
+
+def detect(maps, binding, review=agree):
+    nothing = {"pred_boxes": Boxes(torch.zeros(0, 4)), "scores": torch.zeros(0), "pred_classes": torch.zeros(0).long()}
+    rules = SimpleNamespace(num_classes=1, test_nms_thresh=0.5, test_topk_per_image=100, test_score_thresh=0.01)
+    return with_map_boxes(Instances((192, 256), **nothing), maps, torch.ones(1), binding, 0.75, 0.95, rules, review)
+
+
+def test_an_object_in_dimmer_surroundings_gets_a_box_of_its_own_and_scores_below_a_crisp_one():
+    crisp = torch.zeros(1, 12, 16)
+    crisp[0, 5:8, 6:9] = 1
+    hazy = crisp.maximum(torch.nn.functional.pad(torch.full((1, 9, 9), 0.58), (3, 4, 2, 1)))
+    binding = torch.where(hazy.view(-1, 1) == hazy.flatten(), 1, 1e-4).log()
+    binding[(hazy.view(-1, 1) * hazy.flatten() > 0) & (binding < 0)] = -2.5
+    found, clear = detect(hazy, binding), detect(crisp, torch.where(crisp.view(-1, 1) == crisp.flatten(), 0.0, -9))
+    assert (found.pred_boxes.tensor / 16 - torch.tensor([6, 5, 9, 8])).abs().amax(1).min() < 0.5
+    assert len(clear) == 1
+    assert found.scores.max() < clear.scores[0]
+
+
+def test_the_head_has_a_quarter_of_the_say_on_a_map_s_box():
+    plain = detect(*two_objects())
+    reviewed = detect(*two_objects(), lambda boxes: (boxes + 8, torch.full([len(boxes)], 1 / 16)))
+    torch.testing.assert_close(reviewed.pred_boxes.tensor, plain.pred_boxes.tensor + 2)
+    torch.testing.assert_close(reviewed.scores, plain.scores / 2)
+
+
 def test_map_boxes_replace_the_head_s_near_copy_and_keep_its_other_box():
     maps, binding = two_objects()
     boxes = Boxes(16 * torch.tensor([[2.0, 3, 7, 10], [12, 0, 15, 2]]))
     head = Instances((192, 256), pred_boxes=boxes, scores=torch.tensor([0.9, 0.6]), pred_classes=torch.tensor([1, 1]))
     rules = SimpleNamespace(num_classes=2, test_nms_thresh=0.5, test_topk_per_image=100, test_score_thresh=0.01)
-    found = with_map_boxes(head, maps.repeat(2, 1, 1), torch.tensor([0.01, 1]), binding, 0.75, 0.95, rules)
+    found = with_map_boxes(head, maps.repeat(2, 1, 1), torch.tensor([0.01, 1]), binding, 0.75, 0.95, rules, agree)
     np.testing.assert_allclose(found.pred_boxes.tensor / 16, [[2, 3, 7, 9], [7, 3, 11, 9], [12, 0, 15, 2]], atol=0.3)
     assert found.pred_classes.tolist() == [1, 1, 1]
     assert found.scores[2] == pytest.approx(0.2)

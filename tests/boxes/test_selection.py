@@ -22,7 +22,7 @@ def view():
     maps[1, 2:10, 2:8], maps[0, 10:18, 12:18] = 1.0, 0.5
     maps[1, 4:6, 4:6] = 1.2
     photo[10:50, 20:80] = photo[50:90, 120:180] = 255
-    return View("a.jpg", Image.fromarray(photo), (400, 200), None, maps)
+    return View("a.jpg", Image.fromarray(photo).copy, (400, 200), None, maps)
 
 
 def settings(**changes):

@@ -18,7 +18,7 @@ from detectron2.utils.visualizer import Visualizer
 from PIL import Image
 from torchvision.ops import box_convert, box_iou
 
-from capdet_d2 import CapdetError, Detector
+from capdet_d2 import CapdetError, Detector, PseudoGTMapper, train
 from capdet_d2.outputs import prediction
 from capdet_d2.outputs.places import distinct_stems
 from capdet_d2.outputs.sources import find_sources
@@ -235,3 +235,17 @@ def test_help_imports_no_model_library():
 def test_an_array_of_another_kind_is_refused(detector):
     with pytest.raises(CapdetError, match="uint8 RGB"):
         detector.predict(np.zeros((3, 40, 40), np.float32))
+
+
+def test_prediction_and_evaluation_use_their_own_resolution_and_training_does_not(tiny_config, val_scenes):
+    run, photo = train(tiny_config("default", "CAPDET.ENCODER.TEST_PATCHES", 192)), min(val_scenes.glob("images/*"))
+    detector = Detector.load(run.path)
+    entry = {"file_name": str(photo), "annotations": []} | dict(
+        zip(("width", "height"), Image.open(photo).size, strict=True)
+    )
+    for is_train, patches in ((True, 48), (False, 192)):
+        features = PseudoGTMapper(run.config(), is_train, prepared={})(entry)["features"]
+        assert features[0].numel() == pytest.approx(patches, rel=0.15)
+    assert detector.view(photo, detector.classes[:1]).maps.shape[1:] == features.shape[1:]
+    (found,) = detector.predict(photo, threshold=0)
+    assert found.image_size == (entry["height"], entry["width"])

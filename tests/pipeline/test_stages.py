@@ -65,3 +65,18 @@ def test_a_capped_store_gives_the_same_boxes(tiny_config):
     capped = prepare(tiny_config("default", "CAPDET.ENCODER.STORE_GB", 5.5 * 48 * 48 / 1e9))
     assert len(list((cache_dir() / "features").rglob("*.safetensors"))) == 5
     assert boxes(capped) == boxes(whole)
+
+
+def test_an_edited_classes_file_is_read_again(tiny_config, tmp_path):
+    cfg = tiny_config()
+    cfg.CAPDET.DATASETS[0]["classes"] = str(tmp_path / "classes.txt")
+    for names in (["house"], ["tree", "house"]):
+        (tmp_path / "classes.txt").write_text("\n".join(names))
+        assert list(prepare(cfg).classes) == names
+
+
+def test_the_default_pseudo_boxes_decode_no_photo(tiny_config, monkeypatch):
+    first = prepare(tiny_config())
+    shutil.rmtree(cache_dir() / "pseudo-boxes")
+    monkeypatch.setattr("capdet_d2.encoders.store.load_photo", lambda *_, **__: pytest.fail("a photo was decoded"))
+    assert boxes(prepare(tiny_config())) == boxes(first)

@@ -82,7 +82,9 @@ def test_maps_at_several_resolutions_are_averaged_at_the_finest(tiny_config, val
     encoder, (photo, size) = build_encoder(cfg), decode(min((val_scenes / "images").iterdir()))
     grid = encoder(encoder.pixels(photo, size)[None])[0][0].float()
     viewer = Viewer(cfg, PrototypeMaps({"ball": ()}, 1, encoder.widths[0]))
-    maps = viewer.view("", photo, size, grid, lambda patches, _: torch.full((len(patches), 1), 1.0 * len(patches))).maps
+    maps = viewer.view(
+        "", photo.copy, size, grid, lambda patches, _: torch.full((len(patches), 1), 1.0 * len(patches))
+    ).maps
     coarse, fine = grid.shape[:2].numel(), maps.numel()
     assert fine == pytest.approx(4 * coarse, rel=0.25)
     torch.testing.assert_close(maps, torch.full_like(maps, (coarse + fine) / 2))

@@ -1,6 +1,7 @@
 """Times each command and the Python API, on a small and a large input."""
 
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from bench.timing import capdet, python, seconds_of
@@ -12,6 +13,7 @@ from capdet_d2.run_folder import RunFolder
 
 SMALL = 40
 API_PHOTOS = 150
+STARTS = 5
 
 
 def prediction(run: RunFolder, val: Truth, work: Path, owl_seconds: float) -> dict[str, Any]:
@@ -21,8 +23,15 @@ def prediction(run: RunFolder, val: Truth, work: Path, owl_seconds: float) -> di
     one = seconds_of(lambda: detector.predict(paths[-1]))
     api = seconds_of(lambda: detector.predict(paths)) / len(paths)
     folder = capdet("predict", run.path, val.images, "--output", work / "large")
-    single = min(capdet("predict", run.path, paths[0], "--output", work / f"one-{n}").seconds for n in range(2))
-    imports = min(python("-c", "import torch, detectron2.modeling").seconds for _ in range(2))
+    # In turns, because the machine's speed drifts by more than their difference.
+    starts = [
+        (
+            capdet("predict", run.path, paths[0], "--output", work / f"one-{number}").seconds,
+            python("-c", "import torch, detectron2.modeling").seconds,
+        )
+        for number in range(STARTS)
+    ]
+    single, imports = map(median, zip(*starts, strict=True))
     return {
         "owl_vit_seconds_a_photo": owl_seconds,
         "api": {"one_photo_seconds": one, "seconds_a_photo": api, "times_owl_vit": owl_seconds / api},

@@ -61,10 +61,10 @@ def _views(cfg: CfgNode, model: MapModel, images: list[dict[str, Any]], side: in
     with progress_bar("box quality", len(images)) as bar:
         for index, image in enumerate(images):
             photo, size = decode(image["path"])
-            view = viewer.view(image["file_name"], photo, size, store.grid(index), model.class_maps)
+            view = viewer.view(image["file_name"], photo.copy, size, store.grid(index), model.class_maps)
             # Edges that come from the maps differ from run to run, so only the photo's own are cached.
             if settings.MAP_EDGE_WEIGHT:
-                yield view, edge_boxes(replace(view, photo=shrunk(photo, side)), settings)
+                yield view, edge_boxes(replace(view, decode=shrunk(photo, side).copy), settings)
             else:
                 yield view, Candidates.in_order(cached[index]["boxes"])
             bar.update()
