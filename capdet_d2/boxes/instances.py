@@ -20,24 +20,27 @@ class Found(NamedTuple):
     scores: Tensor  # In 0-1, as the maps are.
     columns: Tensor  # The map that each came from.
     shares: Tensor  # Its mass beside that of the map's largest object.
-    levels: Tensor  # The share of the peak at which it was outlined.
     masks: Tensor  # bool [G, DETAIL * rows, DETAIL * columns]
 
 
 def find_instances(
-    maps: Tensor, binding: Tensor, cut_below: float, doubt: float = 1e-6, levels: Sequence[float] = (INSIDE_ABOVE,)
+    maps: Tensor,
+    binding: Tensor,
+    cut_below: float,
+    doubt: float = 1e-6,
+    levels: Sequence[tuple[float, float]] = ((INSIDE_ABOVE, 1.0),),
 ) -> Found:
     """The objects in `maps` [K, rows, columns]. `binding` [N, N] is from `maps.affinity`.
 
     With some `doubt`, an uncertain cut gives both the whole and its parts, at lower scores.
-    Each of `levels` gives its own set of objects.
+    Each of `levels`, a share of the peak and a weight for the scores, gives its own set of objects.
     """
     with torch.autocast(maps.device.type, enabled=False):
         rows, columns = maps.shape[1:]
         weights, own = binding.float().exp(), maps.float().flatten(1).clamp(min=0)
         values = (1 - SPREAD) * own + SPREAD * (own @ weights) / weights.sum(0).clamp(min=1e-20)
         map_of = torch.arange(maps.shape[0], device=maps.device).repeat(len(levels))
-        level_of = torch.cat([torch.full_like(own[:, 0], level) for level in levels])
+        level_of, trust = own.new_tensor(levels)[:, None].expand(-1, maps.shape[0], -1).flatten(0, 1).unbind(1)
         values = values[map_of]
         inside = values >= level_of[:, None] * values.amax(1, keepdim=True)
         members, origins, chances = cut_regions(inside, weights, cut_below, doubt)
@@ -52,8 +55,8 @@ def find_instances(
         masks = fine >= level_of[origins, None, None] * fine.amax((1, 2), keepdim=True)
         (left, right), (top, bottom) = _extent(masks.float().sum(1)), _extent(masks.float().sum(2))
         boxes = torch.stack([left, top, right, bottom], dim=1) / DETAIL
-        scores = masses / members.sum(1) * (shares * chances).sqrt()
-        return Found(boxes, scores, map_of[origins], shares, level_of[origins], masks)
+        scores = trust[origins] * masses / members.sum(1) * (shares * chances).sqrt()
+        return Found(boxes, scores, map_of[origins], shares, masks)
 
 
 def _extent(profiles: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,8 +7,8 @@ import numpy as np
 from capdet_d2.labels import ABSENT, PRESENT
 
 # A threshold that only sorts photos would still let each object's parts and duplicates through.
-CHOICES = np.linspace(0.16, 0.9, 38)
-UNMEASURED = 0.34
+CHOICES = np.linspace(0.2, 0.9, 36)
+UNMEASURED = 0.4
 TRUSTED_AT = 10  # With this many held-out photos, a class's own best threshold counts as much as the common one.
 
 

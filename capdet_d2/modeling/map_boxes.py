@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from detectron2.layers import batched_nms
 from detectron2.modeling import FastRCNNOutputLayers
-from detectron2.structures import Boxes, Instances, pairwise_iou
+from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
 from capdet_d2.boxes.instances import find_instances
@@ -18,8 +18,8 @@ MOST_CLASSES = 12
 LEAST_PRESENCE = 0.15
 DOUBT = 0.3  # As a share of the cost below which a region is cut.
 # Shares of a map's peak at which it is outlined, with their weights. The high ones shed a small object's surroundings.
-LEVELS = {0.5: 1.0, 0.65: 1.0, 0.8: 0.6}
-SAME_ABOVE = 0.55  # The IoU at which two outlines are of one object.
+# Averaging the three boxes instead would shrink large objects.
+LEVELS = ((0.5, 1.0), (0.65, 0.8), (0.8, 0.4))
 
 
 def with_map_boxes(
@@ -39,29 +39,13 @@ def with_map_boxes(
     presence = presence.flatten().float()
     best, classes = presence.topk(min(MOST_CLASSES, predictor.num_classes))
     classes = classes[best >= best[0].clamp(max=LEAST_PRESENCE)]
-    shown = find_instances(maps[classes], binding.flatten(1), cut_below, DOUBT * cut_below, list(LEVELS))
+    shown = find_instances(maps[classes], binding.flatten(1), cut_below, DOUBT * cut_below, LEVELS)
     classes, (corrected, objectness) = classes[shown.columns], review(shown.boxes * CELL)
-    corners, scores = _agreed(
-        share * shown.boxes * CELL + (1 - share) * corrected,
-        shown.scores * presence[classes] * objectness ** (1 - share),
-        classes,
-        shown.levels,
-    )
-    boxes = Boxes(torch.cat([corners, found.pred_boxes.tensor]))
+    boxes = Boxes(torch.cat([share * shown.boxes * CELL + (1 - share) * corrected, found.pred_boxes.tensor]))
     boxes.clip(found.image_size)
+    scores = shown.scores * presence[classes] * objectness ** (1 - share)
     scores = torch.cat([share * scores, (1 - share) * found.scores]) / max(share, 1 - share)
     classes = torch.cat([classes, found.pred_classes])
     kept = batched_nms(boxes.tensor, scores, classes, predictor.test_nms_thresh)[: predictor.test_topk_per_image]
     kept = kept[scores[kept] > predictor.test_score_thresh]
     return Instances(found.image_size, pred_boxes=boxes[kept], scores=scores[kept], pred_classes=classes[kept])
-
-
-def _agreed(boxes: Tensor, scores: Tensor, classes: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
-    """An object with a crisp edge has the same box at every level. Such boxes score higher, and are averaged."""
-    overlaps = pairwise_iou(Boxes(boxes), Boxes(boxes)) * (classes[:, None] == classes)
-    is_at = levels == levels.new_tensor(list(LEVELS))[:, None]
-    agreement = (overlaps * is_at[:, None]).amax(2).mean(0)
-    scores = scores * agreement.sqrt() * (is_at * levels.new_tensor(list(LEVELS.values()))[:, None]).sum(0)
-    votes = (overlaps > SAME_ABOVE) * scores
-    with torch.autocast(boxes.device.type, enabled=False):
-        return votes @ boxes / votes.sum(1, keepdim=True).clamp(min=1e-20), scores

@@ -78,8 +78,8 @@ class FactorizedROIHeads(StandardROIHeads):
             return found
         settings = self.map_box_share, self.cut_below, self.box_predictor
         return [
-            with_map_boxes(own, *shown, *settings, partial(self._review, features, index))
-            for index, (own, shown) in enumerate(zip(found, by_photo, strict=True))
+            with_map_boxes(own, maps, presence, binding, *settings, partial(self._review, features, index))
+            for index, (own, (maps, presence, binding)) in enumerate(zip(found, by_photo, strict=True))
         ]
 
     def _review(self, features: dict[str, Tensor], photo: int, boxes: Tensor) -> tuple[Tensor, Tensor]:

@@ -23,9 +23,10 @@ def seconds_of(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def python(*arguments: object, cache: Path | None = None) -> Cost:
+def python(*arguments: object, cache: Path | None = None, threads: int = 0) -> Cost:
     command = [sys.executable, *map(str, arguments)]
     environment = os.environ | ({"CAPDET_CACHE": str(cache)} if cache else {})
+    environment |= {"OMP_NUM_THREADS": str(threads)} if threads else {}
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         start = time.perf_counter()
         process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)

@@ -1,18 +1,24 @@
 """Trainings on changed captions, photos or settings. Each returns its figures on the validation photos."""
 
+import os
 import random
+import socket
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from detectron2.config import CfgNode
 from peers import OwlVit
 
+from bench.timing import python
 from bench.truth import Truth
 from capdet_d2 import train
-from capdet_d2.config_files import load_config
+from capdet_d2.config_files import dump_config, load_config
 from capdet_d2.files import write_json, write_text
 from capdet_d2.metrics import Scores
+from capdet_d2.priors.simulation import one_caption_each
 from capdet_d2.readers import Photo, read_classes, read_collection, read_json
 from capdet_d2.run_folder import RunFolder
 from capdet_d2.scenes import write_scenes
@@ -66,12 +72,15 @@ class Study:
         write_json(self.folder / "boxes.json", self.training.photos(lambda image: image["id"] in chosen).instances)
         return {"name": "boxed", "images": str(self.dataset / "train"), "boxes": str(self.folder / "boxes.json")}
 
-    def train(self, *datasets: dict[str, str], changes: Sequence[Any] = ()) -> RunFolder:
+    def settings(self, *datasets: dict[str, str], changes: Sequence[Any] = ()) -> CfgNode:
         cfg = load_config(self.config, [*changes, *self.overrides])
         cfg.CAPDET.DATASETS = list(datasets or [self.captioned()])
         cfg.DATASETS.TRAIN = tuple(entry["name"] for entry in cfg.CAPDET.DATASETS)
         cfg.OUTPUT_DIR = str(self.folder / "run")
-        return train(cfg)
+        return cfg
+
+    def train(self, *datasets: dict[str, str], changes: Sequence[Any] = ()) -> RunFolder:
+        return train(self.settings(*datasets, changes=changes))
 
 
 def _sample(items: Sequence[Any], count: int | None) -> list[Any]:
@@ -160,6 +169,33 @@ def left_out(study: Study) -> Figures:
     return {name: by_class[name] for name in LEFT_OUT}
 
 
+def one_caption(swapped: float) -> Callable[[Study], Figures]:
+    def variant(study: Study) -> Figures:
+        captions = study.folder / "captions.json"
+        write_json(captions, one_caption_each(read_json(study.dataset / "captions_train.json"), swapped))
+        return _figures(study.val.score_run(study.train(study.captioned() | {"captions": str(captions)})))
+
+    return variant
+
+
+def two_machines(study: Study) -> Figures:
+    """Two processes that meet on loopback and share no disk, each with its own empty cache."""
+    write_text(study.folder / "config.yaml", dump_config(study.settings()))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        url = f"tcp://127.0.0.1:{free.getsockname()[1]}"
+    script = Path(__file__).parents[1] / "train_net.py"
+    command = [script, "--config-file", study.folder / "config.yaml", "--num-machines", 2, "--dist-url", url]
+
+    def machine(rank: int) -> dict[str, float]:
+        own = ["--machine-rank", rank, "OUTPUT_DIR", study.folder / f"run{rank}"]
+        threads = max((os.cpu_count() or 2) // 2, 1)
+        return python(*command, *own, cache=study.folder / f"cache{rank}", threads=threads)._asdict()
+
+    with ThreadPoolExecutor(2) as pool:
+        costs = list(pool.map(machine, range(2)))
+    return _figures(study.val.score_run(RunFolder(study.folder / "run0"))) | {"machines": costs}
+
+
 VARIANTS: dict[str, Callable[[Study], Figures]] = {
     "plain": plain,
     "owl-vit": lambda study: _figures(study.val.score_peer(OwlVit())),
@@ -170,6 +206,9 @@ VARIANTS: dict[str, Callable[[Study], Figures]] = {
     "200-photos": few_photos,
     "dogs-only": dogs_only,
     "left-out": left_out,
+    "one-caption": one_caption(0.0),
+    "wild-captions": one_caption(0.4),
+    "two-machines": two_machines,
     "human-boxes": with_boxes(None),
     "human-boxes-stock-head": with_boxes(None, "MODEL.ROI_HEADS.NAME", "StandardROIHeads"),
     "100-boxed": with_boxes(100),
