@@ -48,6 +48,12 @@ class View:
         """Decoded on first use, since the default boxes need no pixels."""
         return self.decode()
 
+    @property
+    def binding(self) -> Tensor:
+        """Log-affinities [N, N] between the cells of `parts`, high within one object."""
+        queries, keys = self.parts.queries.flatten(0, 1), self.parts.keys.flatten(0, 1)
+        return affinity.binding(queries, keys) if queries.numel() else affinity.nearness(self.parts.patches)
+
 
 class Candidates(NamedTuple):
     """`boxes` [N, 4] are xyxy shares of the photo. A source that knows which map a box came from gives `columns`."""
@@ -105,9 +111,7 @@ def _map_masks(maps: Tensor, cells: Tensor, columns: Tensor) -> Tensor:
 def instances(view: View, settings: CfgNode) -> Candidates:
     """Each map's regions, cut where the encoder's attention sees separate objects."""
     rows, columns = view.parts.patches.shape[:2]
-    queries, keys = view.parts.queries.flatten(0, 1), view.parts.keys.flatten(0, 1)
-    binding = affinity.binding(queries, keys) if queries.numel() else affinity.nearness(view.parts.patches)
-    found = find_instances(F.adaptive_avg_pool2d(view.maps, (rows, columns)), binding, settings.CUT_BELOW)
+    found = find_instances(F.adaptive_avg_pool2d(view.maps, (rows, columns)), view.binding, settings.CUT_BELOW)
     kept = ((found.shares >= SMALLEST_SHARE) & (found.scores > 0)).nonzero()[:, 0]
     boxes = found.boxes[kept]
     masks = _map_masks(found.masks[kept].float(), boxes * DETAIL, torch.arange(len(kept), device=kept.device))
@@ -118,7 +122,7 @@ def instances(view: View, settings: CfgNode) -> Candidates:
 
 @PROPOSAL_REGISTRY.register()
 def regions(view: View, settings: CfgNode) -> Candidates:
-    return Candidates.in_order(region_boxes(view.parts.patches, settings.PROPOSAL_COUNT))
+    return Candidates.in_order(region_boxes(view.parts.patches, view.binding, settings.PROPOSAL_COUNT))
 
 
 @PROPOSAL_REGISTRY.register()
