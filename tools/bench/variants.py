@@ -12,6 +12,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from peers import OwlVit
 
+from bench import checks
 from bench.timing import python
 from bench.truth import Truth
 from capdet_d2 import train
@@ -101,6 +102,7 @@ def plain(study: Study) -> Figures:
         "maps_alone_ap50": study.val.score_run(run, changes=(SHARE, 1.0)).ap50,
         "held_out_ap50": unseen.score_run(run).ap50,
         "pseudo_boxes": study.training.score_training(run),
+        "by_verdict": checks.by_verdict(run, scores.ap50_by_class),
         "ap50_by_class": scores.ap50_by_class,
     }
 
@@ -206,6 +208,8 @@ VARIANTS: dict[str, Callable[[Study], Figures]] = {
     "200-photos": few_photos,
     "dogs-only": dogs_only,
     "left-out": left_out,
+    "mentions": lambda study: checks.mention_quality(study.photos, study.training),
+    "onnx": lambda study: checks.onnx_beside_eager(study.train(), study.val),
     "one-caption": one_caption(0.0),
     "wild-captions": one_caption(0.4),
     "two-machines": two_machines,
