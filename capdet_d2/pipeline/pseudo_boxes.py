@@ -91,7 +91,7 @@ def pseudo_box_stage(
     files = [file_digest(Path(name)) for name in (settings.PROPOSAL_FILE, settings.EDGE_MODEL) if name]
     own_settings = settings_key(settings), cfg.CAPDET.MAPS.SCALES, cfg.CAPDET.LABELS.USE_PHOTO
     sharpness = viewer.encoder.instance_sharpness
-    stage = Stage("pseudo boxes", 2, maps_key, labelled.key, own_settings, sharpness, files, timings=timings)
+    stage = Stage("pseudo boxes", 3, maps_key, labelled.key, own_settings, sharpness, files, timings=timings)
     # The same file may be there twice, with other captions.
     keys = [digest(index, entry.digest) for index, entry in enumerate(photos.entries)]
     return PhotoStage(stage, keys, load, lambda batch: [find(*loaded) for loaded in batch])

@@ -188,14 +188,14 @@ def two_machines(study: Study) -> Figures:
     script = Path(__file__).parents[1] / "train_net.py"
     command = [script, "--config-file", study.folder / "config.yaml", "--num-machines", 2, "--dist-url", url]
 
-    def machine(rank: int) -> dict[str, float]:
+    def machine(rank: int) -> float:
         own = ["--machine-rank", rank, "OUTPUT_DIR", study.folder / f"run{rank}"]
         threads = max((os.cpu_count() or 2) // 2, 1)
-        return python(*command, *own, cache=study.folder / f"cache{rank}", threads=threads)._asdict()
+        return python(*command, *own, cache=study.folder / f"cache{rank}", threads=threads).seconds
 
     with ThreadPoolExecutor(2) as pool:
-        costs = list(pool.map(machine, range(2)))
-    return _figures(study.val.score_run(RunFolder(study.folder / "run0"))) | {"machines": costs}
+        seconds = max(pool.map(machine, range(2)))
+    return _figures(study.val.score_run(RunFolder(study.folder / "run0"))) | {"seconds": seconds}
 
 
 VARIANTS: dict[str, Callable[[Study], Figures]] = {
