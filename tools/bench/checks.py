@@ -55,7 +55,8 @@ def onnx_beside_eager(run: RunFolder, val: Truth) -> dict[str, float]:
     val, rng = val.photos(lambda image: image["id"] in first), random.Random(0)
     session = onnxruntime.InferenceSession(export_onnx(run, run.path.parent / "model.onnx", overwrite=True))
     detector = Detector.load(run.path, ["CAPDET.PRECISION", "float32"])
-    ids, found = [val.class_ids[name] for name in detector.classes], defaultdict(list)
+    ids = [val.class_ids[name] for name in detector.classes]
+    found: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for image, path in zip(val.instances["images"], val.paths, strict=True):
         photo, scale = load_photo(path), rng.uniform(0.5, 2.3)
         pixels = np.array(photo.resize((round(photo.width * scale), round(photo.height * scale))))
