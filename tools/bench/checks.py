@@ -51,8 +51,7 @@ def by_verdict(run: RunFolder, ap50_by_class: dict[str, float]) -> dict[str, Any
 
 def onnx_beside_eager(run: RunFolder, val: Truth) -> dict[str, float]:
     """AP50 of both in float32, on photos at 0.5 to 2.3 times their size."""
-    first = {image["id"] for image in val.instances["images"][:ONNX_PHOTOS]}
-    val, rng = val.photos(lambda image: image["id"] in first), random.Random(0)
+    val, rng = val.first(ONNX_PHOTOS), random.Random(0)
     session = onnxruntime.InferenceSession(export_onnx(run, run.path.parent / "model.onnx", overwrite=True))
     detector = Detector.load(run.path, ["CAPDET.PRECISION", "float32"])
     ids = [val.class_ids[name] for name in detector.classes]

@@ -42,6 +42,10 @@ class Truth:
         boxes = [box for box in self.instances["annotations"] if box["image_id"] in ids]
         return replace(self, instances=self.instances | {"images": images, "annotations": boxes})
 
+    def first(self, count: int) -> "Truth":
+        ids = {image["id"] for image in self.instances["images"][:count]}
+        return self.photos(lambda image: image["id"] in ids)
+
     def showing(self, name: str) -> "Truth":
         """The photos that show this class, with its boxes only."""
         boxes = [box for box in self.instances["annotations"] if box["category_id"] == self.class_ids[name]]

@@ -139,8 +139,7 @@ def made_up_names(study: Study) -> Figures:
         captions[image["file_name"]] = [rng.choice(SENTENCES).format(" and ".join(f"a {invented[k]}" for k in keys))]
     val = replace(study.val, aliases={invented[key]: name for name, key in truth.class_ids.items()})
     run = study.train(study.captioned(captions, list(val.aliases)))
-    first = {image["id"] for image in val.instances["images"][:PEER_PHOTOS]}
-    peer = val.photos(lambda image: image["id"] in first).score_peer(OwlVit())
+    peer = val.first(PEER_PHOTOS).score_peer(OwlVit())
     return _figures(val.score_run(run)) | {"owl_vit_ap50": peer.ap50}
 
 

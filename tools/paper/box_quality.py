@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,11 +12,12 @@ from torchvision.ops import box_convert
 from capdet_d2.boxes.selection import Candidates, Selected, View, edge_boxes, select_boxes
 from capdet_d2.boxes.views import Viewer
 from capdet_d2.config import settings_key
-from capdet_d2.encoders.store import FeatureStore, decode
+from capdet_d2.encoders.store import DECODE_AT_LEAST, FeatureStore
 from capdet_d2.files import file_digest
 from capdet_d2.maps import MapModel
 from capdet_d2.metrics import proposal_quality
 from capdet_d2.progress import progress_bar
+from capdet_d2.readers import load_photo, photo_size
 from capdet_d2.records import read_stored
 from capdet_d2.run_folder import RunFolder
 from paper.candidates import edge_box_stage, shrunk
@@ -60,11 +62,11 @@ def _views(cfg: CfgNode, model: MapModel, images: list[dict[str, Any]], side: in
     cached = edge_box_stage(paths, side, settings.PROPOSAL_COUNT)
     with progress_bar("box quality", len(images)) as bar:
         for index, image in enumerate(images):
-            photo, size = decode(image["path"])
-            view = viewer.view(image["file_name"], photo.copy, size, store.grid(index), model.class_maps)
+            photo, size = partial(load_photo, image["path"], DECODE_AT_LEAST), photo_size(image["path"])
+            view = viewer.view(image["file_name"], photo, size, store.grid(index), model.class_maps)
             # Edges that come from the maps differ from run to run, so only the photo's own are cached.
             if settings.MAP_EDGE_WEIGHT:
-                yield view, edge_boxes(replace(view, decode=shrunk(photo, side).copy), settings)
+                yield view, edge_boxes(replace(view, decode=shrunk(view.photo, side).copy), settings)
             else:
                 yield view, Candidates.in_order(cached[index]["boxes"])
             bar.update()
