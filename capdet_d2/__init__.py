@@ -13,10 +13,10 @@ from capdet_d2.errors import CapdetError
 if TYPE_CHECKING:
     from capdet_d2.config import add_capdet_config
     from capdet_d2.data.datasets import register_box_dataset, register_caption_dataset
-    from capdet_d2.detector import Detector
     from capdet_d2.engine.mapper import PseudoGTMapper
     from capdet_d2.engine.trainer import Trainer
     from capdet_d2.engine.training import train
+    from capdet_d2.inference.detector import Detector
     from capdet_d2.pipeline.prepare import prepare
 
 __version__ = "0.1.0"
@@ -33,7 +33,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Detector": "detector",
+    "Detector": "inference.detector",
     "PseudoGTMapper": "engine.mapper",
     "Trainer": "engine.trainer",
     "add_capdet_config": "config",

@@ -7,8 +7,8 @@ import torch
 
 from capdet_d2 import cli
 from capdet_d2.config_files import load_config
-from capdet_d2.run_folder import RunFolder
 from capdet_d2.scenes import write_scenes
+from capdet_d2.storage.run_folder import RunFolder
 
 SMALL_RUN = [
     *("CAPDET.ENCODER.PATCHES", "192", "CAPDET.MAPS.STEPS", "150"),

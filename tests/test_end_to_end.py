@@ -1,7 +1,7 @@
 import json
 
 from capdet_d2 import Detector, train
-from capdet_d2.metrics import score_detections
+from capdet_d2.evaluation.metrics import score_detections
 
 
 def ap50(detector, scenes, classes=None):

@@ -7,7 +7,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.metrics import VERDICTS, proposal_quality, pseudo_box_quality, score_detections, voc07_ap50
+from capdet_d2.evaluation.metrics import VERDICTS, proposal_quality, pseudo_box_quality, score_detections, voc07_ap50
 
 NAMES = {90: "kite", 1: "cup", 7: "fox", 8: "unseen"}
 

@@ -17,7 +17,7 @@ from capdet_d2.config_files import load_config
 from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.progress import say
 from capdet_d2.readers import read_classes, read_json
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.storage.run_folder import RunFolder
 
 PEER_PHOTOS = 12
 

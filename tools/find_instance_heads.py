@@ -23,7 +23,7 @@ from capdet_d2.cli import faults_explained
 from capdet_d2.encoders.vision import VisionEncoder
 from capdet_d2.maps import affinity
 from capdet_d2.readers import read_json
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.storage.run_folder import RunFolder
 
 FEWEST_CELLS, PAIRS_A_DISTANCE, LARGE_BOX = 8, 20, 0.04
 

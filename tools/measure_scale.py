@@ -15,8 +15,8 @@ from PIL import Image
 
 from capdet_d2 import Detector
 from capdet_d2.cli import faults_explained
-from capdet_d2.files import write_json, write_text
 from capdet_d2.readers import Photo, load_photo, read_collection
+from capdet_d2.storage.files import write_json, write_text
 
 TINY = [
     *("CAPDET.ENCODER.PATCHES", 48, "CAPDET.ENCODER.MIDDLE_LAYERS", [1], "CAPDET.ENCODER.INSTANCE_HEADS", [[2, 0]]),

@@ -18,10 +18,10 @@ from capdet_d2.encoders import attention
 from capdet_d2.encoders.hub import HubModel, choose_dtype
 from capdet_d2.encoders.vision import to_pixels
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import file_digest
 from capdet_d2.readers import load_photo
-from capdet_d2.records import Record
-from capdet_d2.stages import PhotoStage, Stage
+from capdet_d2.storage.files import file_digest
+from capdet_d2.storage.records import Record
+from capdet_d2.storage.stages import PhotoStage, Stage
 from capdet_d2.text import match_names
 
 MOST_DETECTIONS = 100  # As many as COCO's evaluation reads.

@@ -9,7 +9,7 @@ from paper.experiment import Experiment
 
 from capdet_d2.cli import faults_explained
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import write_text
+from capdet_d2.storage.files import write_text
 
 
 def parse_arguments() -> argparse.Namespace:

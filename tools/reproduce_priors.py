@@ -29,7 +29,6 @@ from capdet_d2.config_files import load_config
 from capdet_d2.data.datasets import class_synonyms
 from capdet_d2.encoders.store import encoder_input
 from capdet_d2.encoders.vision import build_encoder
-from capdet_d2.files import file_digest, write_json, write_text
 from capdet_d2.priors.calibration import MENTIONED
 from capdet_d2.priors.corpus import Corpus
 from capdet_d2.priors.estimator import Estimator, Evidence, apply_weights
@@ -42,9 +41,10 @@ from capdet_d2.priors.statistics import Visibility
 from capdet_d2.priors.text_features import DIMENSIONS
 from capdet_d2.progress import say
 from capdet_d2.readers import read_classes, read_collection, read_json
-from capdet_d2.records import Record
-from capdet_d2.run_folder import RunFolder
-from capdet_d2.stages import PhotoStage, Stage
+from capdet_d2.storage.files import file_digest, write_json, write_text
+from capdet_d2.storage.records import Record
+from capdet_d2.storage.run_folder import RunFolder
+from capdet_d2.storage.stages import PhotoStage, Stage
 
 LEFT_OUT = "person"  # As in the paper.
 NEIGHBOURS = (10, 20, 50, 100, 150)

@@ -18,7 +18,7 @@ from capdet_d2.config_files import load_config
 from capdet_d2.data.datasets import dataset_dicts, register_config_datasets
 from capdet_d2.engine.checkpoints import SafeCheckpointer
 from capdet_d2.engine.launch import launch
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.storage.run_folder import RunFolder
 
 
 def from_first_process(run: RunFolder, weights: Path, copy: RunFolder) -> tuple[RunFolder, Path]:

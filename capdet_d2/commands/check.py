@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from capdet_d2.messages import examples
     from capdet_d2.readers import read_classes
-    from capdet_d2.readers.records import examples
 
     classes = read_classes(args.classes) if args.classes else []
     collection = read_inputs(args)
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _print_mentions(photos: list["Photo"], classes: list["ClassName"]) -> None:
-    from capdet_d2.readers.records import examples
+    from capdet_d2.messages import examples
     from capdet_d2.text import find_mentions
 
     synonyms = {entry.name: entry.synonyms for entry in classes}

@@ -22,17 +22,17 @@ def run(args: argparse.Namespace) -> None:
 
     from capdet_d2.commands.evaluate import describe
     from capdet_d2.config_files import load_config
-    from capdet_d2.detector import Detector
     from capdet_d2.engine.training import train
-    from capdet_d2.files import atomic_path
+    from capdet_d2.evaluation.scoring import evaluate, save_evaluation
+    from capdet_d2.inference.detector import Detector
     from capdet_d2.outputs.drawing import sheet
-    from capdet_d2.outputs.evaluation import evaluate, save_evaluation
     from capdet_d2.outputs.places import claim
     from capdet_d2.outputs.prediction import PICTURES, Request, write_predictions
     from capdet_d2.outputs.sources import find_sources
     from capdet_d2.progress import say
     from capdet_d2.report import write_report
     from capdet_d2.scenes import write_scenes
+    from capdet_d2.storage.files import atomic_path
 
     cfg = load_config(args.config_file, [*SETTINGS, *args.opts])
     scenes, predictions = args.output / "scenes", args.output / "predictions"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from capdet_d2.detector import Detector
+    from capdet_d2.inference.detector import Detector
 
 
 def positive(text: str) -> int:
@@ -39,7 +39,7 @@ def load_detector(args: argparse.Namespace) -> tuple["Detector", list[str] | Non
     # The imports make countless objects that live to the end, and the collector would scan them over and over.
     gc.disable()
     try:
-        from capdet_d2.detector import Detector
+        from capdet_d2.inference.detector import Detector
 
         return Detector.load(args.run), classes
     finally:

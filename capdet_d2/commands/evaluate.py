@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from capdet_d2.commands.detection import add_detection_arguments, add_run_argument, load_detector
 
 if TYPE_CHECKING:
-    from capdet_d2.outputs.evaluation import Evaluation
+    from capdet_d2.evaluation.scoring import Evaluation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,12 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from capdet_d2.errors import CapdetError
-    from capdet_d2.files import write_json
-    from capdet_d2.outputs.class_map import read_class_map
-    from capdet_d2.outputs.evaluation import evaluate, save_evaluation
+    from capdet_d2.evaluation.class_map import read_class_map
+    from capdet_d2.evaluation.scoring import evaluate, save_evaluation
     from capdet_d2.progress import say
     from capdet_d2.report import write_report
-    from capdet_d2.run_folder import RunFolder
+    from capdet_d2.storage.files import write_json
+    from capdet_d2.storage.run_folder import RunFolder
 
     if args.results and args.results.exists():
         raise CapdetError(f"{args.results} exists. Give a new file as --results.")
@@ -51,8 +51,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def describe(evaluation: "Evaluation") -> str:
+    from capdet_d2.messages import counted, describe_skipped, examples
     from capdet_d2.readers import Skipped
-    from capdet_d2.readers.records import counted, describe_skipped, examples
 
     scores = evaluation.scores
     lines = [" AP50   boxes  class"]

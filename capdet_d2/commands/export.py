@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from capdet_d2.readers.records import counted, describe_skipped
-    from capdet_d2.run_folder import RunFolder
+    from capdet_d2.messages import counted, describe_skipped
+    from capdet_d2.storage.run_folder import RunFolder
 
     folder = RunFolder(args.run)
     if args.format == "onnx":

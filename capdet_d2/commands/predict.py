@@ -20,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from capdet_d2.messages import counted, describe_skipped, examples
     from capdet_d2.outputs.prediction import Request, write_predictions
     from capdet_d2.outputs.sources import find_sources
-    from capdet_d2.readers.records import counted, describe_skipped, examples
 
     sources = find_sources(args.inputs)
     detector, classes = load_detector(args)

@@ -69,10 +69,10 @@ def fit_prior(args: argparse.Namespace) -> None:
 
 def apply_prior(args: argparse.Namespace) -> None:
     """Rescore or filter a file of detections."""
-    from capdet_d2.files import write_json
+    from capdet_d2.messages import counted
     from capdet_d2.priors.predictions import Predictions
     from capdet_d2.priors.prior import Prior
-    from capdet_d2.readers.records import counted
+    from capdet_d2.storage.files import write_json
 
     rule = Rule(args.rule, args.neighbours, args.strength)
     prior, predictions = Prior.load(args.prior), Predictions.read(args.predictions, args.instances)

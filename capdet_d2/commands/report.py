@@ -12,6 +12,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from capdet_d2.report import write_report
-    from capdet_d2.run_folder import RunFolder
+    from capdet_d2.storage.run_folder import RunFolder
 
     print(f"The report is in {write_report(RunFolder(args.run), images=args.images)}.")

@@ -39,10 +39,10 @@ def train_and_summarise(cfg: "CfgNode", overwrite: bool = False, resume: bool = 
     from detectron2.utils import comm
 
     from capdet_d2.cli import faults_explained
-    from capdet_d2.detector import Detector
     from capdet_d2.engine.training import train
+    from capdet_d2.inference.detector import Detector
+    from capdet_d2.outputs.summary import summarise
     from capdet_d2.report import REPORT, has_report, write_report
-    from capdet_d2.summary import summarise
 
     with faults_explained():
         folder = train(cfg, overwrite=overwrite, resume=resume)

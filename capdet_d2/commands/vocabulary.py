@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from dataclasses import asdict
 
+    from capdet_d2.messages import counted, examples
     from capdet_d2.outputs.vocabulary import rank_vocabulary
-    from capdet_d2.readers.records import counted, examples
 
     ranking = rank_vocabulary(caption_config(args))
     if args.json:

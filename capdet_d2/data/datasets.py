@@ -15,8 +15,8 @@ from detectron2.structures import BoxMode
 from capdet_d2.data.coco_format import as_coco
 from capdet_d2.data.voc import read_voc
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import cache_dir, digest, write_json
 from capdet_d2.readers import Photo, ReadOptions, read_boxes, read_classes, read_collection
+from capdet_d2.storage.files import cache_dir, digest, write_json
 
 Classes = str | Path | Sequence[str] | Mapping[str, Sequence[str]]
 _OPTIONS = [field.name for field in fields(ReadOptions)]

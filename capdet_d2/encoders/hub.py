@@ -11,7 +11,7 @@ import torch
 from safetensors import SafetensorError
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import digest
+from capdet_d2.storage.files import digest
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 

@@ -12,16 +12,16 @@ from PIL import Image
 from torch import Tensor
 
 from capdet_d2.encoders.vision import VisionEncoder
-from capdet_d2.progress import prefetched
 from capdet_d2.readers import UnreadablePhoto, load_photo, photo_size
-from capdet_d2.records import Record
-from capdet_d2.stages import PhotoStage, Stage, Timings, gather_shares, own_share
+from capdet_d2.storage.records import Record
+from capdet_d2.storage.stages import PhotoStage, Stage, Timings, gather_shares, own_share
+from capdet_d2.threads import prefetched
 
 DECODE_AT_LEAST = 640  # Larger JPEGs are decoded at a fraction of their size.
-Source = Path | Callable[[], Image.Image]  # A photo's file, or a function that draws it.
+PhotoSource = Path | Callable[[], Image.Image]  # A photo's file, or a function that draws it.
 
 
-def decode(source: Source) -> tuple[Image.Image, tuple[int, int]]:
+def decode(source: PhotoSource) -> tuple[Image.Image, tuple[int, int]]:
     """The upright photo, perhaps smaller than it is, and its true width and height."""
     if isinstance(source, Path):
         return load_photo(source, at_least=DECODE_AT_LEAST), photo_size(source)
@@ -29,7 +29,7 @@ def decode(source: Source) -> tuple[Image.Image, tuple[int, int]]:
     return photo, photo.size
 
 
-def encoder_input(encoder: VisionEncoder, source: Source) -> tuple[Tensor, tuple[int, int]]:
+def encoder_input(encoder: VisionEncoder, source: PhotoSource) -> tuple[Tensor, tuple[int, int]]:
     photo, size = decode(source)
     return encoder.pixels(photo, size), size
 
@@ -74,7 +74,7 @@ class FeatureStore:
         self,
         name: str,
         encoder: VisionEncoder,
-        sources: Sequence[Source],
+        sources: Sequence[PhotoSource],
         digests: Sequence[str],
         *,
         capacity: int | None = None,

@@ -8,9 +8,9 @@ import torch
 from detectron2.checkpoint import DetectionCheckpointer
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import write_text
 from capdet_d2.modeling import hub_weights
-from capdet_d2.records import read_stored
+from capdet_d2.storage.files import write_text
+from capdet_d2.storage.records import read_stored
 
 
 class SafeCheckpointer(DetectionCheckpointer):

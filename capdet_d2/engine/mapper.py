@@ -19,10 +19,10 @@ from capdet_d2.config import for_prediction, with_capdet_settings
 from capdet_d2.data.datasets import dataset_dicts, register_config_datasets
 from capdet_d2.encoders.store import FeatureStore
 from capdet_d2.encoders.vision import CELL, VisionEncoder, build_encoder
-from capdet_d2.files import file_digest
 from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
 from capdet_d2.pipeline.prepare import prepare
 from capdet_d2.readers import load_photo
+from capdet_d2.storage.files import file_digest
 
 
 class PseudoGTMapper(DatasetMapper):

@@ -13,12 +13,13 @@ from capdet_d2.config_files import dump_config
 from capdet_d2.engine.mapper import PseudoGTMapper
 from capdet_d2.engine.thresholds import choose_thresholds
 from capdet_d2.engine.trainer import Trainer
-from capdet_d2.files import write_json, write_text
 from capdet_d2.pipeline.prepare import Prepared
-from capdet_d2.progress import prefetched, progress_bar
-from capdet_d2.records import read_stored, write_record
-from capdet_d2.run_folder import ClassInfo, RunFolder, RunInfo
-from capdet_d2.stages import gather_shares, own_share
+from capdet_d2.progress import progress_bar
+from capdet_d2.storage.files import write_json, write_text
+from capdet_d2.storage.records import read_stored, write_record
+from capdet_d2.storage.run_folder import ClassInfo, RunFolder, RunInfo
+from capdet_d2.storage.stages import gather_shares, own_share
+from capdet_d2.threads import prefetched
 
 
 def write_results(run: RunFolder, key: str, trainer: Trainer, prepared: Prepared) -> None:

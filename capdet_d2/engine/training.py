@@ -14,11 +14,11 @@ from capdet_d2.config_files import dump_config
 from capdet_d2.engine.results import write_results
 from capdet_d2.engine.trainer import Trainer
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import digest
 from capdet_d2.pipeline.photos import TrainingPhotos, gather_photos
 from capdet_d2.pipeline.prepare import prepare
 from capdet_d2.progress import say
-from capdet_d2.run_folder import RunFolder, RunInfo
+from capdet_d2.storage.files import digest
+from capdet_d2.storage.run_folder import RunFolder, RunInfo
 
 
 def train(cfg: CfgNode, *, overwrite: bool = False, resume: bool = False) -> RunFolder:

@@ -10,14 +10,15 @@ from typing import Any, Literal, NamedTuple
 import yaml
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import write_json, write_text
+from capdet_d2.messages import describe_skipped
 from capdet_d2.outputs.places import check_free, check_new, claim, distinct_stems
 from capdet_d2.outputs.training_boxes import BoxedPhoto, read_training_boxes
-from capdet_d2.progress import prefetched, progress_bar
+from capdet_d2.progress import progress_bar
 from capdet_d2.readers import Skipped, UnreadablePhoto, load_photo
 from capdet_d2.readers.photos import open_photo, photo_orientation
-from capdet_d2.readers.records import describe_skipped
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.storage.files import write_json, write_text
+from capdet_d2.storage.run_folder import RunFolder
+from capdet_d2.threads import prefetched
 
 # Each format's folders and files. The file that a reader starts from is moved into place last.
 _FOLDERS = {"coco": ["images"], "yolo": ["images", "labels"]}

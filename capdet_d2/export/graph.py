@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from capdet_d2.detector import Detector
 from capdet_d2.encoders.vision import VisionEncoder, build_encoder
+from capdet_d2.inference.detector import Detector
 from capdet_d2.modeling import StoredFeatureRCNN
 
 

@@ -16,14 +16,14 @@ import torch
 from PIL import Image
 
 from capdet_d2 import __version__
-from capdet_d2.detector import Detector
 from capdet_d2.errors import CapdetError
 from capdet_d2.export.graph import PhotoToBoxes
-from capdet_d2.files import atomic_path
+from capdet_d2.inference.detector import Detector
 from capdet_d2.outputs.places import check_new
 from capdet_d2.progress import say
-from capdet_d2.run_folder import RunFolder
 from capdet_d2.scenes.backdrops import draw_backdrop
+from capdet_d2.storage.files import atomic_path
+from capdet_d2.storage.run_folder import RunFolder
 
 OPSET = 18  # The first whose Resize can antialias.
 OUTPUTS = {

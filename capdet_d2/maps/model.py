@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from capdet_d2.config import choose
 from capdet_d2.errors import CapdetError
 from capdet_d2.maps.examples import Examples
-from capdet_d2.readers.records import examples
-from capdet_d2.records import Record, from_tensor, to_tensor
+from capdet_d2.messages import examples
+from capdet_d2.storage.records import Record, from_tensor, to_tensor
 from capdet_d2.text import match_names, nearest_names, tokenize
 
 MAP_MODEL_REGISTRY = Registry("MAP_MODEL")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from capdet_d2.encoders.hub import HubModel
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import file_digest
+from capdet_d2.storage.files import file_digest
 
 _FORMAT = "Give an unpacked UTF-8 text file with a word and its numbers on each line, as GloVe's are."
 _BATCH = 256

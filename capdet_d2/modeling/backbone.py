@@ -16,7 +16,7 @@ from capdet_d2.encoders.vision import CELL, VisionEncoder, build_encoder
 from capdet_d2.errors import CapdetError
 from capdet_d2.maps import MapModel, affinity
 from capdet_d2.modeling.neck import SHAPE_CUES, Neck, shape_cues
-from capdet_d2.records import read_stored
+from capdet_d2.storage.records import read_stored
 
 LIKENESS_IN_BINDING = 0.25
 CUE_GAIN, MAP_GAIN = 2.0, 4.0  # A few cues must hold their own beside many feature channels.

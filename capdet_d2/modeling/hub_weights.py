@@ -14,7 +14,7 @@ from torch import nn
 from capdet_d2.encoders.hub import HubModel
 from capdet_d2.encoders.timm_models import load_timm
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import atomic_path, cache_dir, digest
+from capdet_d2.storage.files import atomic_path, cache_dir, digest
 
 PREFIX = "hub://"
 TRAINED_ON = "timm_pixels"  # The checkpoint's key for the mean and deviation of the pixels, in RGB.

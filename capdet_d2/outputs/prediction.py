@@ -8,17 +8,18 @@ from pathlib import Path
 
 from PIL import Image
 
-from capdet_d2.detector import Detector, Finding
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import atomic_path
+from capdet_d2.inference.detector import Detector, Finding
+from capdet_d2.messages import describe_skipped
 from capdet_d2.outputs.drawing import draw_marks, draw_word_maps, marks_of
 from capdet_d2.outputs.places import check_free, claim, distinct_stems
 from capdet_d2.outputs.sources import Source, is_video_name
 from capdet_d2.outputs.tables import COUNTS, PREDICTIONS, Tables, open_tables
 from capdet_d2.outputs.video import Video, write_video
-from capdet_d2.progress import prefetched, progress_bar
+from capdet_d2.progress import progress_bar
 from capdet_d2.readers import Skipped, UnreadablePhoto
-from capdet_d2.readers.records import describe_skipped
+from capdet_d2.storage.files import atomic_path
+from capdet_d2.threads import prefetched
 
 PICTURES, MAPS = "pictures", "maps"
 PICTURE_SIDES = (320, 1920)  # Labels need some room, and larger pictures only take longer.

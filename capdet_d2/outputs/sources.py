@@ -7,10 +7,10 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import counted, examples
 from capdet_d2.outputs.places import is_made_by
 from capdet_d2.progress import say
 from capdet_d2.readers.folders import is_photo_name, list_files
-from capdet_d2.readers.records import counted, examples
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts", ".3gp")
 

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 from detectron2.structures import BoxMode, Instances
 
-from capdet_d2.files import atomic_path
+from capdet_d2.storage.files import atomic_path
 
 PREDICTIONS, COUNTS = "predictions.json", "counts.csv"
 

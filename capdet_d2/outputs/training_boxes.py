@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.readers import UnreadablePhoto, photo_size, read_json
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.storage.run_folder import RunFolder
 
 
 class TrainingBox(NamedTuple):

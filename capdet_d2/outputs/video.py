@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import atomic_path
 from capdet_d2.readers import UnreadablePhoto
+from capdet_d2.storage.files import atomic_path
 
 USUAL_RATE = 25.0  # Frames a second, for a file that states none.
 _DAMAGED = "video is damaged or in a format that OpenCV lacks"

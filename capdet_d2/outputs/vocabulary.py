@@ -10,7 +10,7 @@ from capdet_d2.errors import CapdetError
 from capdet_d2.pipeline.map_stages import rank_words
 from capdet_d2.pipeline.photos import gather_photos
 from capdet_d2.pipeline.prepare import open_store
-from capdet_d2.stages import Timings
+from capdet_d2.storage.stages import Timings
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ def confirm(labels: np.ndarray, strength: np.ndarray, evidence: np.ndarray) -> n
 
     What a caption denies, or a list of tags leaves out, stays absent.
     """
-    is_open = (labels != PRESENT) & (strength != text.ABSENT)
+    is_open = (labels != PRESENT) & (strength != text.DENIED)
     is_seen = evidence >= np.where(strength == text.HINTED, CONFIRMS_HINT, STANDS_ALONE)
     is_refuted = (labels == PRESENT) & (strength != text.NAMED) & (evidence < REFUTES_BELOW)
     labels = np.where((is_open & (evidence >= RAISES_DOUBT)) | is_refuted, DOUBTFUL, labels)

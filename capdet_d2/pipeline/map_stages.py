@@ -18,12 +18,13 @@ from capdet_d2.labels import PRESENT
 from capdet_d2.maps import MAP_MODEL_REGISTRY, Examples, MapModel, TripletMaps
 from capdet_d2.maps.examples import cover
 from capdet_d2.maps.word_vectors import source_identity
+from capdet_d2.messages import examples as listed
 from capdet_d2.pipeline.photos import TrainingPhoto, TrainingPhotos
 from capdet_d2.pipeline.words import Classes, Labelled, count_terms
-from capdet_d2.progress import prefetched, say
-from capdet_d2.readers.records import examples as listed
-from capdet_d2.records import Record, from_tensor, to_tensor
-from capdet_d2.stages import Stage, Timings
+from capdet_d2.progress import say
+from capdet_d2.storage.records import Record, from_tensor, to_tensor
+from capdet_d2.storage.stages import Stage, Timings
+from capdet_d2.threads import prefetched
 
 
 class Vocabulary(NamedTuple):

@@ -10,11 +10,12 @@ from detectron2.data import MetadataCatalog
 import capdet_d2.data.builtin  # noqa: F401  (registers COCO and VOC)
 from capdet_d2.data.datasets import dataset_dicts, register_config_datasets
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import digest, file_digest
-from capdet_d2.progress import prefetched, say
+from capdet_d2.messages import describe_skipped
+from capdet_d2.progress import say
 from capdet_d2.readers import Photo, Skipped
-from capdet_d2.readers.records import describe_skipped
-from capdet_d2.stages import gather_shares, own_share
+from capdet_d2.storage.files import digest, file_digest
+from capdet_d2.storage.stages import gather_shares, own_share
+from capdet_d2.threads import prefetched
 
 
 @dataclass(frozen=True, slots=True)

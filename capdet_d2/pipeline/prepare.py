@@ -12,6 +12,7 @@ from capdet_d2.config import with_capdet_settings
 from capdet_d2.encoders.store import FeatureStore, photos_that_fit
 from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.errors import CapdetError
+from capdet_d2.inference.tiles import check_tiles
 from capdet_d2.labels import PRESENT
 from capdet_d2.pipeline.annotations import annotation, label_fields, polygons
 from capdet_d2.pipeline.held_out import hold_out
@@ -20,8 +21,7 @@ from capdet_d2.pipeline.photos import TrainingPhoto, TrainingPhotos, gather_phot
 from capdet_d2.pipeline.pseudo_boxes import PhotoBoxes, pseudo_box_stage
 from capdet_d2.pipeline.tiles import tile_dicts
 from capdet_d2.pipeline.words import Classes, Labelled, label_photos, report_gaps
-from capdet_d2.stages import Timings
-from capdet_d2.tiles import check_tiles
+from capdet_d2.storage.stages import Timings
 
 Dicts = list[dict[str, Any]]
 

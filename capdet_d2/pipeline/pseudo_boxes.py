@@ -12,20 +12,20 @@ from torch import Tensor
 from capdet_d2.boxes.selection import Selected, select_boxes
 from capdet_d2.boxes.views import Viewer
 from capdet_d2.config import settings_key
-from capdet_d2.encoders.store import FeatureStore, Source, decode
-from capdet_d2.files import digest, file_digest
+from capdet_d2.encoders.store import FeatureStore, PhotoSource, decode
 from capdet_d2.labels import PRESENT
 from capdet_d2.maps import affinity
 from capdet_d2.pipeline.labels import confirm
 from capdet_d2.pipeline.photos import TrainingPhotos
 from capdet_d2.pipeline.words import Labelled
-from capdet_d2.records import Record
-from capdet_d2.stages import PhotoStage, Stage, Timings
+from capdet_d2.storage.files import digest, file_digest
+from capdet_d2.storage.records import Record
+from capdet_d2.storage.stages import PhotoStage, Stage, Timings
 
 
 class Loaded(NamedTuple):
     name: str
-    source: Source
+    source: PhotoSource
     size: tuple[int, int]
     grid: Tensor
     has_real_boxes: bool

@@ -12,14 +12,14 @@ from capdet_d2 import text
 from capdet_d2.boxes.views import Viewer
 from capdet_d2.encoders.store import DECODE_AT_LEAST, FeatureStore, photos_that_fit
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import digest
+from capdet_d2.inference.tiles import Tile, tile_boxes
 from capdet_d2.labels import ABSENT, DOUBTFUL
 from capdet_d2.pipeline.annotations import annotation, label_fields, polygons
 from capdet_d2.pipeline.pseudo_boxes import Loaded, PhotoBoxes, find_boxes
 from capdet_d2.readers import load_photo
-from capdet_d2.records import Record
-from capdet_d2.stages import PhotoStage, Stage, Timings
-from capdet_d2.tiles import Tile, tile_boxes
+from capdet_d2.storage.files import digest
+from capdet_d2.storage.records import Record
+from capdet_d2.storage.stages import PhotoStage, Stage, Timings
 
 Dict = dict[str, Any]
 FEWEST_INSIDE = 0.3  # The share of a real box that a tile must hold to keep it.
@@ -76,7 +76,7 @@ def tile_dicts(
     def find(index: int, loaded: Loaded) -> Record:
         # The caption is about the whole photo, so for a tile it is only a hint.
         photo = tiles[index][0]
-        labels, strength = np.full(classes, ABSENT, np.int8), np.full(classes, text.ABSENT)
+        labels, strength = np.full(classes, ABSENT, np.int8), np.full(classes, text.DENIED)
         labels[photo["doubtful"]], strength[photo["present"]] = DOUBTFUL, text.HINTED
         return find_boxes(viewer, cfg.CAPDET.BOXES, loaded, labels, strength)
 

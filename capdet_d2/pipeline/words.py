@@ -9,12 +9,12 @@ from detectron2.config import CfgNode
 
 from capdet_d2 import text
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import examples
 from capdet_d2.pipeline.labels import caption_labels
 from capdet_d2.pipeline.photos import TrainingPhotos
 from capdet_d2.progress import say
-from capdet_d2.readers.records import examples
-from capdet_d2.records import Record, from_tensor, to_tensor
-from capdet_d2.stages import Stage, Timings
+from capdet_d2.storage.records import Record, from_tensor, to_tensor
+from capdet_d2.storage.stages import Stage, Timings
 
 Classes = dict[str, tuple[str, ...]]  # Name -> synonyms.
 
@@ -49,7 +49,7 @@ def label_photos(cfg: CfgNode, photos: TrainingPhotos, classes: Classes, timings
     boxed_ids = {name: names.index(own) for name, own in matched.items()}
     for index, entry in enumerate(entries):
         if entry.boxes is not None:
-            mentions.strength[index, list(boxed_ids.values())] = text.ABSENT
+            mentions.strength[index, list(boxed_ids.values())] = text.DENIED
             mentions.strength[index, [boxed_ids[b["name"]] for b in entry.boxes if b["name"] in boxed_ids]] = text.NAMED
     return Labelled(mentions, caption_labels(mentions.strength), boxed_ids, stage.key)
 

@@ -8,6 +8,7 @@ from detectron2.config import CfgNode
 from capdet_d2.config import with_capdet_settings
 from capdet_d2.encoders.store import FeatureStore
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import examples
 from capdet_d2.pipeline.photos import TrainingPhotos, gather_photos
 from capdet_d2.pipeline.prepare import open_store
 from capdet_d2.pipeline.words import label_photos
@@ -18,8 +19,7 @@ from capdet_d2.priors.regions import Regions, class_view, pseudo_regions, region
 from capdet_d2.priors.settings import DEFAULT_METHOD, Method
 from capdet_d2.priors.text_features import text_features
 from capdet_d2.progress import say
-from capdet_d2.readers.records import examples
-from capdet_d2.stages import Timings
+from capdet_d2.storage.stages import Timings
 
 
 @dataclass(frozen=True)

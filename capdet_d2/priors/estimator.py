@@ -14,7 +14,7 @@ from capdet_d2.priors.calibration import MENTIONED, Calibration
 from capdet_d2.priors.neighbours import Neighbours, frequent_classes
 from capdet_d2.priors.settings import DEFAULT_RULE, Rule
 from capdet_d2.priors.space import DIMENSIONS, Space
-from capdet_d2.records import Record
+from capdet_d2.storage.records import Record
 
 FEWEST_PHOTOS = 6
 _CALIBRATION_PHOTOS = 10_000

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from capdet_d2.metrics import MATCH_IOU, _evaluate
+from capdet_d2.evaluation.metrics import MATCH_IOU, _evaluate
 from capdet_d2.priors.estimator import apply_weights
 
 _RECALLS = np.linspace(0, 1, 101)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import counted, examples
 from capdet_d2.priors.estimator import apply_weights
 from capdet_d2.priors.prior import Prior, Query
 from capdet_d2.priors.settings import DEFAULT_RULE, Rule
@@ -17,7 +18,6 @@ from capdet_d2.readers import Photo, read_json
 from capdet_d2.readers.coco import coco_id, coco_images, coco_list
 from capdet_d2.readers.folders import list_files
 from capdet_d2.readers.names import PhotoIndex
-from capdet_d2.readers.records import counted, examples
 
 Entry = dict[str, Any]
 _FORMATS = 'Give a list of {"file_name", "label", "score"}, or of {"image_id", "category_id", "score"}.'

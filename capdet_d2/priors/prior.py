@@ -10,16 +10,16 @@ from detectron2.config import CfgNode
 
 from capdet_d2 import text
 from capdet_d2.config_files import load_config
-from capdet_d2.encoders.store import FeatureStore, Source, photos_that_fit
+from capdet_d2.encoders.store import FeatureStore, PhotoSource, photos_that_fit
 from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import file_digest
+from capdet_d2.messages import examples
 from capdet_d2.priors.calibration import mention_levels
 from capdet_d2.priors.estimator import Estimator, Evidence
 from capdet_d2.priors.settings import DEFAULT_RULE, Rule
 from capdet_d2.progress import say
-from capdet_d2.readers.records import examples
-from capdet_d2.records import DamagedRecord, from_tensor, read_record, to_tensor, write_record
+from capdet_d2.storage.files import file_digest
+from capdet_d2.storage.records import DamagedRecord, from_tensor, read_record, to_tensor, write_record
 
 FORMAT = 1
 UNMATCHED = -1
@@ -29,7 +29,7 @@ UNMATCHED = -1
 class Query:
     """A photo to judge. Without `captions`, only its neighbours speak."""
 
-    source: Source
+    source: PhotoSource
     captions: Sequence[str] | None = None
     tagged: bool = False
 

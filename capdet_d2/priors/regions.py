@@ -10,14 +10,14 @@ from detectron2.config import CfgNode
 
 from capdet_d2.encoders.store import FeatureStore
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import describe_skipped, examples
 from capdet_d2.pipeline.photos import TrainingPhotos
 from capdet_d2.pipeline.prepare import prepare
 from capdet_d2.priors.prior import UNMATCHED, match_classes
 from capdet_d2.progress import say
 from capdet_d2.readers import Photo, read_boxes
-from capdet_d2.readers.records import describe_skipped, examples
-from capdet_d2.records import Record
-from capdet_d2.stages import Stage
+from capdet_d2.storage.records import Record
+from capdet_d2.storage.stages import Stage
 
 
 class Regions(NamedTuple):

@@ -16,8 +16,8 @@ from sklearn.utils import gen_batches
 from capdet_d2.encoders.hub import HubModel
 from capdet_d2.errors import CapdetError
 from capdet_d2.maps.word_vectors import source_identity, word_vectors
-from capdet_d2.records import Record
-from capdet_d2.stages import Stage
+from capdet_d2.storage.records import Record
+from capdet_d2.storage.stages import Stage
 from capdet_d2.text import tokenize
 
 Captions = Sequence[Sequence[str]]  # Of each photo.

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from capdet_d2.messages import Skipped
 from capdet_d2.readers.folders import list_files
 from capdet_d2.readers.names import PhotoIndex
 from capdet_d2.readers.photos import UnreadablePhoto, photo_size
-from capdet_d2.readers.records import Photo, Skipped
+from capdet_d2.readers.records import Photo
 
 NO_AREA = "box has no area inside the photo"
 

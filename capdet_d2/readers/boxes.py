@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import describe_skipped
 from capdet_d2.readers.box_records import BoxedCollection
 from capdet_d2.readers.coco_boxes import read_coco_boxes
-from capdet_d2.readers.records import describe_skipped
 from capdet_d2.readers.yolo_boxes import read_yolo_boxes
 
 

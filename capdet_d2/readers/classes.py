@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import examples
 from capdet_d2.readers.limits import MAX_CLASS_NAME_CHARACTERS, MAX_CLASSES
 from capdet_d2.readers.names import fold
-from capdet_d2.readers.records import examples
 from capdet_d2.readers.text_files import read_text
 
 

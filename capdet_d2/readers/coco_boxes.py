@@ -7,12 +7,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import Skipped
 from capdet_d2.readers.box_records import NO_AREA, BoxedCollection, BoxedPhoto, LabelledBox, locate_photos
 from capdet_d2.readers.coco import coco_id, coco_images, coco_list
 from capdet_d2.readers.limits import MAX_CLASSES
 from capdet_d2.readers.names import PhotoIndex
 from capdet_d2.readers.photos import photo_orientation
-from capdet_d2.readers.records import Photo, Skipped
+from capdet_d2.readers.records import Photo
 from capdet_d2.readers.text_files import read_json
 
 

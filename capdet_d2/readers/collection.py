@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import Skipped, describe_skipped
 from capdet_d2.readers.folders import list_files
 from capdet_d2.readers.limits import MAX_CAPTION_CHARACTERS
 from capdet_d2.readers.names import PhotoIndex
 from capdet_d2.readers.photos import UnreadablePhoto, photo_size
-from capdet_d2.readers.records import Collection, Photo, ReadOptions, Skipped, describe_skipped
+from capdet_d2.readers.records import Collection, Photo, ReadOptions
 from capdet_d2.readers.shards import is_shard_name
 from capdet_d2.readers.sources import read_source
 

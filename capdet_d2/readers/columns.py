@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import Skipped, examples
 from capdet_d2.readers.names import PhotoIndex, fold
-from capdet_d2.readers.records import Entry, ReadOptions, Skipped, Source, examples
+from capdet_d2.readers.records import Entry, Reading, ReadOptions
 
 _IMAGE_COLUMN = re.compile(r"(image|img|photo|picture|file)s?(file)?(name|path|id|url)?|(rel(ative)?)?path")
 # From the surest names to the least sure. Numbered columns, such as caption_1 and caption_2, are read together.
@@ -74,7 +75,7 @@ def texts_of(cell: Any) -> tuple[str, ...]:
     return () if cell is None or cell != cell else (str(cell),)  # NaN is how pandas writes an empty cell.
 
 
-def read_table(table: Table, index: PhotoIndex, options: ReadOptions) -> Source:
+def read_table(table: Table, index: PhotoIndex, options: ReadOptions) -> Reading:
     if not table.rows:
         raise CapdetError(f"{table.path} has no rows. It needs one a caption, with the photo's name and the text.")
     image = _image_column(table, index, options)
@@ -99,7 +100,7 @@ def read_table(table: Table, index: PhotoIndex, options: ReadOptions) -> Source:
         elif texts:
             skipped.append(Skipped(texts[0], "row names no photo"))
     used = examples([table.columns[column] for column in (image, *chosen, *flags)], 8)
-    return Source(f"{table.path.name} (columns: {used})", entries, tagged or bool(flags), skipped, literal=bool(flags))
+    return Reading(f"{table.path.name} (columns: {used})", entries, tagged or bool(flags), skipped, literal=bool(flags))
 
 
 def text_columns(table: Table, columns: list[int], options: ReadOptions) -> tuple[list[int], bool]:

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import Skipped
 from capdet_d2.readers.columns import Table, column_key, is_text_column, is_usual_column, read_table
 from capdet_d2.readers.folders import PHOTO_SUFFIXES, is_photo_name
 from capdet_d2.readers.names import PhotoIndex, without_caption_number
-from capdet_d2.readers.records import ReadOptions, Skipped, Source
+from capdet_d2.readers.records import Reading, ReadOptions
 
 _SEPARATORS = "\t,;|"
 _TOP_ROWS = 100
@@ -24,7 +25,7 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-def read_delimited(path: Path, text: str, index: PhotoIndex, options: ReadOptions) -> Source:
+def read_delimited(path: Path, text: str, index: PhotoIndex, options: ReadOptions) -> Reading:
     lines = re.findall(r"[^\n]*\n|[^\n]+", text)
     separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate, index, options))
     if not any(_fit(lines, separator, index, options)[:2]):

@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import Skipped, examples
 from capdet_d2.readers.coco import coco_id, coco_images, coco_list
 from capdet_d2.readers.columns import Table, as_table, read_table, text_columns, texts_of
 from capdet_d2.readers.names import PhotoIndex
-from capdet_d2.readers.records import Entry, ReadOptions, Skipped, Source, examples
+from capdet_d2.readers.records import Entry, Reading, ReadOptions
 from capdet_d2.readers.text_files import parse_json
 
 
-def read_json_captions(path: Path, text: str, index: PhotoIndex, options: ReadOptions) -> Source:
+def read_json_captions(path: Path, text: str, index: PhotoIndex, options: ReadOptions) -> Reading:
     data = _parse(path, text)
     if isinstance(data, list):
         return read_table(as_table(path, data), index, options)
@@ -22,7 +23,7 @@ def read_json_captions(path: Path, text: str, index: PhotoIndex, options: ReadOp
         return _read_coco(path, data, options)
     if any(name in index and name != "images" for name in data):
         entries = [Entry(name, texts_of(value)) for name, value in data.items()]
-        return Source(f"{path.name} (names and their captions)", entries)
+        return Reading(f"{path.name} (names and their captions)", entries)
     lists = [value for value in data.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
     if len(lists) == 1:  # Karpathy's "images", or records under any other key.
         return read_table(as_table(path, lists[0]), index, options)
@@ -48,7 +49,7 @@ def _without_tokens(record: dict[str, Any]) -> Any:
     return record["raw"] if "raw" in record and "tokens" in record else record
 
 
-def _read_coco(path: Path, data: dict[str, Any], options: ReadOptions) -> Source:
+def _read_coco(path: Path, data: dict[str, Any], options: ReadOptions) -> Reading:
     names = coco_images(data, path)
     table = as_table(path, coco_list(data, "annotations", path))
     chosen, tagged = text_columns(table, list(range(len(table.columns))), options)
@@ -65,4 +66,4 @@ def _read_coco(path: Path, data: dict[str, Any], options: ReadOptions) -> Source
         Entry(name, tuple(texts.pop(key, ())), key if isinstance(key, int) else None) for key, name in names.items()
     ]
     skipped = [Skipped(f"image_id {key}", "caption for an id that 'images' lacks") for key in texts]
-    return Source(f"{path.name} (COCO captions)", entries, tagged, skipped)
+    return Reading(f"{path.name} (COCO captions)", entries, tagged, skipped)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from capdet_d2.messages import Skipped
 from capdet_d2.readers.folders import is_photo_name
-from capdet_d2.readers.records import Skipped
 
 NOT_FOUND = "photo not found"
 AMBIGUOUS = "name does not single out one photo (give its folder and extension)"

@@ -8,11 +8,11 @@ from capdet_d2.errors import CapdetError
 from capdet_d2.readers.columns import Table, read_table
 from capdet_d2.readers.folders import is_photo_name
 from capdet_d2.readers.names import PhotoIndex
-from capdet_d2.readers.records import ReadOptions, Source
+from capdet_d2.readers.records import Reading, ReadOptions
 from capdet_d2.readers.unpacked import safe_name, unpack_photo
 
 
-def read_parquet(path: Path, index: PhotoIndex, options: ReadOptions) -> Source:
+def read_parquet(path: Path, index: PhotoIndex, options: ReadOptions) -> Reading:
     import pyarrow
     import pyarrow.parquet
 

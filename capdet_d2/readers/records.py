@@ -1,10 +1,10 @@
 """What the readers return."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from capdet_d2.messages import Skipped, counted, describe_skipped
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,12 +16,6 @@ class Photo:
     captions: tuple[str, ...]
     tagged: bool = False  # Each caption is one literal tag, and the list is complete.
     image_id: int | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Skipped:
-    file_name: str
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -58,7 +52,7 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class Reading:
     """The result of every format's reader."""
 
     description: str
@@ -67,22 +61,3 @@ class Source:
     skipped: list[Skipped] = field(default_factory=list)
     unpacked: dict[str, Path] = field(default_factory=dict)  # Photos that were inside the source, by name.
     literal: bool = False  # Each text is already one tag, even if it holds a comma.
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def examples(names: Iterable[str], most: int = 3) -> str:
-    """The first few names, shortened and without control characters, so that they are safe in a terminal."""
-    names = list(names)
-    shown = ["".join(c if c.isprintable() else repr(c)[1:-1] for c in name[:120]) for name in names[:most]]
-    return ", ".join(shown) + (", ..." if len(names) > most else "")
-
-
-def describe_skipped(skipped: Iterable[Skipped]) -> list[str]:
-    """One line a reason, with a count and examples."""
-    by_reason = defaultdict(list)
-    for item in skipped:
-        by_reason[item.reason].append(item.file_name)
-    return [f"Skipped {len(names):,}, {reason}: {examples(names)}" for reason, names in by_reason.items()]

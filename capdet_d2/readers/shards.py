@@ -9,14 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from capdet_d2 import files
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import Skipped, counted
 from capdet_d2.readers.columns import as_table, text_columns, texts_of
 from capdet_d2.readers.folders import is_hidden, is_photo_name
 from capdet_d2.readers.limits import MAX_SHARD_MEMBER_BYTES, MAX_SIDECAR_BYTES
-from capdet_d2.readers.records import Entry, ReadOptions, Skipped, Source, counted
+from capdet_d2.readers.records import Entry, Reading, ReadOptions
 from capdet_d2.readers.text_files import decode, lines_of, parse_json
 from capdet_d2.readers.unpacked import safe_name, unpack_photo, unpacked_dir
+from capdet_d2.storage import files
 
 _VERSION = 1
 
@@ -32,7 +33,7 @@ def is_shard_name(name: str) -> bool:
     return name.lower().endswith((".tar", ".tar.gz", ".tgz"))
 
 
-def read_shards(root: Path, names: list[str], options: ReadOptions) -> Source:
+def read_shards(root: Path, names: list[str], options: ReadOptions) -> Reading:
     """A photo is known by its name in the shard, after the shard's own name where two shards share it."""
     contents = {name: _read_once(root / name, options) for name in names}
     uses = Counter(sample.name for samples, _ in contents.values() for sample in samples)
@@ -43,7 +44,7 @@ def read_shards(root: Path, names: list[str], options: ReadOptions) -> Source:
             name = sample.name if uses[sample.name] == 1 else f"{shard}/{sample.name}"
             entries.append(Entry(name, tuple(sample.texts)))
             unpacked[name] = unpacked_dir() / sample.stored
-    return Source(counted(len(names), "WebDataset shard"), entries, skipped=skipped, unpacked=unpacked)
+    return Reading(counted(len(names), "WebDataset shard"), entries, skipped=skipped, unpacked=unpacked)
 
 
 def _read_once(path: Path, options: ReadOptions) -> tuple[list[_Sample], list[Skipped]]:

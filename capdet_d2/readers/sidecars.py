@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import Skipped
 from capdet_d2.readers.limits import MAX_SIDECAR_BYTES
 from capdet_d2.readers.names import PhotoIndex, fold
-from capdet_d2.readers.records import Entry, ReadOptions, Skipped, Source
+from capdet_d2.readers.records import Entry, Reading, ReadOptions
 from capdet_d2.readers.text_files import lines_of, read_text
 
 TEXT_SUFFIXES = (".txt", ".caption")
@@ -26,7 +27,7 @@ def find_sidecars(photos: Iterable[str], files: list[str], suffixes: tuple[str, 
     return sidecars
 
 
-def read_sidecars(folder: Path, files: list[str], index: PhotoIndex, options: ReadOptions) -> Source:
+def read_sidecars(folder: Path, files: list[str], index: PhotoIndex, options: ReadOptions) -> Reading:
     """One caption a line. `folder` is the images folder, or another that mirrors it."""
     sidecars = find_sidecars(index.file_names, files, TEXT_SUFFIXES)
     entries = [Entry(photo, ()) for photo in index.file_names if photo not in sidecars]
@@ -43,4 +44,4 @@ def read_sidecars(folder: Path, files: list[str], index: PhotoIndex, options: Re
     lines = [line for entry in entries for line in entry.texts]
     if lines and all(_YOLO_LINE.fullmatch(line) for line in lines):
         raise CapdetError(f"The text files in {folder} hold YOLO boxes, not captions. Name captions with --captions.")
-    return Source("a text file for each photo", entries, skipped=skipped)
+    return Reading("a text file for each photo", entries, skipped=skipped)

@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import examples
 from capdet_d2.readers.delimited import read_delimited
 from capdet_d2.readers.folders import list_files
 from capdet_d2.readers.json_captions import read_json_captions
 from capdet_d2.readers.names import PhotoIndex
 from capdet_d2.readers.parquet import read_parquet
-from capdet_d2.readers.records import ReadOptions, Source, examples
+from capdet_d2.readers.records import Reading, ReadOptions
 from capdet_d2.readers.shards import is_shard_name, read_shards
 from capdet_d2.readers.sidecars import TEXT_SUFFIXES, find_sidecars, read_sidecars
 from capdet_d2.readers.tags import read_folder_tags, read_keywords
@@ -21,7 +22,7 @@ _WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
 _METADATA_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 
 
-def read_source(captions: Path | None, files: list[str], index: PhotoIndex, options: ReadOptions) -> Source:
+def read_source(captions: Path | None, files: list[str], index: PhotoIndex, options: ReadOptions) -> Reading:
     """`files` lists the images folder, and `index` the photos among them."""
     if captions and options.tags_from:
         raise CapdetError("Give either --captions or --tags-from, not both.")
@@ -45,7 +46,7 @@ def read_source(captions: Path | None, files: list[str], index: PhotoIndex, opti
     return _find_tags(files, index)
 
 
-def _read_file(path: Path, index: PhotoIndex, options: ReadOptions) -> Source:
+def _read_file(path: Path, index: PhotoIndex, options: ReadOptions) -> Reading:
     suffix = path.suffix.lower()
     if suffix in (".parquet", ".pq"):
         return read_parquet(path, index, options)
@@ -56,7 +57,7 @@ def _read_file(path: Path, index: PhotoIndex, options: ReadOptions) -> Source:
     return (read_json_captions if is_json else read_delimited)(path, text, index, options)
 
 
-def _find_captions(folder: Path, files: list[str], index: PhotoIndex, options: ReadOptions) -> Source | None:
+def _find_captions(folder: Path, files: list[str], index: PhotoIndex, options: ReadOptions) -> Reading | None:
     if metadata := [name for name in files if PurePosixPath(name).name.lower() in _METADATA_NAMES]:
         return _read_metadata(folder, metadata, index, options)
     if not index.file_names and (tables := [name for name in files if name.lower().endswith(".parquet")]):
@@ -88,7 +89,7 @@ def _find_captions(folder: Path, files: list[str], index: PhotoIndex, options: R
     return found[0] if found else None
 
 
-def _read_metadata(folder: Path, names: list[str], index: PhotoIndex, options: ReadOptions) -> Source:
+def _read_metadata(folder: Path, names: list[str], index: PhotoIndex, options: ReadOptions) -> Reading:
     """A Hugging Face image folder, where each split's file names photos from its own folder."""
     prefixes = [name[: name.rfind("/") + 1] for name in names]
     if len(set(prefixes)) < len(names):
@@ -104,7 +105,7 @@ def _read_metadata(folder: Path, names: list[str], index: PhotoIndex, options: R
     return _joined(sources)
 
 
-def _joined(sources: list[Source]) -> Source:
+def _joined(sources: list[Reading]) -> Reading:
     description = examples(source.description for source in sources)
     if len({source.tagged for source in sources}) > 1:
         raise CapdetError(f"Some files hold tags and others captions: {description}. Name one with --captions.")
@@ -117,7 +118,7 @@ def _joined(sources: list[Source]) -> Source:
     return replace(sources[0], description=description, entries=entries, skipped=skipped, unpacked=unpacked)
 
 
-def _find_tags(files: list[str], index: PhotoIndex) -> Source:
+def _find_tags(files: list[str], index: PhotoIndex) -> Reading:
     if not index.file_names:
         raise CapdetError(f"{index.root} holds no photos (JPEG, PNG, WebP, TIFF, HEIC) or .tar shards. Check --images.")
     keywords, folders = read_keywords(files, index), read_folder_tags(index)

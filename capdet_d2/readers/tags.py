@@ -7,9 +7,10 @@ from defusedxml import ElementTree
 from PIL import ImageFile, IptcImagePlugin
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import Skipped
 from capdet_d2.readers.names import PhotoIndex
 from capdet_d2.readers.photos import UnreadablePhoto, open_photo
-from capdet_d2.readers.records import Entry, Skipped, Source
+from capdet_d2.readers.records import Entry, Reading
 from capdet_d2.readers.sidecars import find_sidecars
 from capdet_d2.readers.text_files import decode
 
@@ -18,16 +19,16 @@ _XMP_KEYWORDS = ".//{http://purl.org/dc/elements/1.1/}subject//{http://www.w3.or
 _IPTC_KEYWORDS = (2, 25)
 
 
-def read_folder_tags(index: PhotoIndex) -> Source:
+def read_folder_tags(index: PhotoIndex) -> Reading:
     """Each folder on the way to a photo is a tag, except those, such as `train`, that only lay out a dataset."""
     entries = [
         Entry(name, tuple(folder for folder in name.split("/")[:-1] if folder.lower() not in _LAYOUT_FOLDERS))
         for name in index.file_names
     ]
-    return Source("folder names", entries, tagged=True, literal=True)
+    return Reading("folder names", entries, tagged=True, literal=True)
 
 
-def read_keywords(files: list[str], index: PhotoIndex) -> Source:
+def read_keywords(files: list[str], index: PhotoIndex) -> Reading:
     """XMP and IPTC keywords in each photo, and those in an .xmp file beside it."""
     sidecars = find_sidecars(index.file_names, files, (".xmp",))
     entries, skipped = [], []
@@ -39,7 +40,7 @@ def read_keywords(files: list[str], index: PhotoIndex) -> Source:
             entries.append(Entry(name, ()))  # Counted with its cause when the sizes are read.
         except (CapdetError, SyntaxError, ValueError, LookupError, OSError):
             skipped.append(Skipped(name, "keywords are damaged"))
-    return Source("XMP and IPTC keywords", entries, tagged=True, skipped=skipped, literal=True)
+    return Reading("XMP and IPTC keywords", entries, tagged=True, skipped=skipped, literal=True)
 
 
 def _keywords(path: Path, sidecar: Path | None) -> list[str]:

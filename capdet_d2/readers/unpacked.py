@@ -3,9 +3,9 @@
 import hashlib
 from pathlib import Path, PurePosixPath
 
-from capdet_d2 import files
 from capdet_d2.errors import CapdetError
 from capdet_d2.readers.folders import is_photo_name
+from capdet_d2.storage import files
 
 
 def unpacked_dir() -> Path:

@@ -6,11 +6,12 @@ from typing import Any
 import yaml
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import Skipped
 from capdet_d2.readers.box_records import NO_AREA, BoxedCollection, BoxedPhoto, LabelledBox, locate_photos
 from capdet_d2.readers.folders import is_photo_name, list_files
 from capdet_d2.readers.limits import MAX_CLASSES
 from capdet_d2.readers.names import PhotoIndex
-from capdet_d2.readers.records import Photo, Skipped
+from capdet_d2.readers.records import Photo
 from capdet_d2.readers.text_files import read_text
 
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "labels.txt")

@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from capdet_d2.detector import Detector
-from capdet_d2.files import file_digest, write_json
+from capdet_d2.inference.detector import Detector
 from capdet_d2.outputs.drawing import Mark, draw_map, draw_marks, marks_of
 from capdet_d2.outputs.training_boxes import BoxedPhoto, TrainingBox
-from capdet_d2.progress import prefetched, progress_bar, say
+from capdet_d2.progress import progress_bar, say
 from capdet_d2.readers import UnreadablePhoto, load_photo
-from capdet_d2.run_folder import FORMAT, RunFolder
+from capdet_d2.storage.files import file_digest, write_json
+from capdet_d2.storage.run_folder import FORMAT, RunFolder
+from capdet_d2.threads import prefetched
 
 KEPT_IN = "report_pictures.json"
 MOST_CLASSES = 100  # Those with the most boxes get pictures.

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import jinja2
 
-from capdet_d2.detector import Detector
-from capdet_d2.files import write_text
-from capdet_d2.outputs.evaluation import Evaluation, saved_evaluation
+from capdet_d2.evaluation.scoring import Evaluation, saved_evaluation
+from capdet_d2.inference.detector import Detector
+from capdet_d2.messages import describe_skipped
 from capdet_d2.outputs.training_boxes import read_training_boxes
 from capdet_d2.readers import Skipped
-from capdet_d2.readers.records import describe_skipped
 from capdet_d2.report import verdicts
 from capdet_d2.report.charts import Chart, loss_charts, precision_recall
 from capdet_d2.report.gallery import Figure, gallery
-from capdet_d2.run_folder import ClassInfo, RunFolder
+from capdet_d2.storage.files import write_text
+from capdet_d2.storage.run_folder import ClassInfo, RunFolder
 
 REPORT = "report.html"
 

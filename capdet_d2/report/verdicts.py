@@ -7,7 +7,7 @@ from statistics import median
 from typing import Literal, NamedTuple
 
 from capdet_d2.outputs.training_boxes import BoxedPhoto
-from capdet_d2.run_folder import ClassInfo
+from capdet_d2.storage.run_folder import ClassInfo
 
 Level = Literal["good", "promising", "mixed", "unmeasured", "doubted", "weak"]
 LEVELS: dict[Level, str] = {

@@ -9,12 +9,12 @@ from typing import Any, Literal
 from PIL import Image, ImageFilter, ImageOps
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import atomic_path, write_json, write_text
 from capdet_d2.scenes.backdrops import draw_backdrop
 from capdet_d2.scenes.objects import OBJECTS
 from capdet_d2.scenes.products import PRODUCTS
 from capdet_d2.scenes.sketch import INK
 from capdet_d2.scenes.theme import Theme, Thing
+from capdet_d2.storage.files import atomic_path, write_json, write_text
 
 Box = tuple[int, int, int, int]  # x, y, width, height in pixels
 

@@ -3,12 +3,12 @@
 from .choice import choose_classes, frequency_floor
 from .mentions import Mentions, find_mentions
 from .names import match_names, nearest_names
-from .strength import ABSENT, HINTED, IMPLIED, NAMED, UNMENTIONED
+from .strength import DENIED, HINTED, IMPLIED, NAMED, UNMENTIONED
 from .terms import Term, count_terms
 from .tokens import tokenize
 
 __all__ = [
-    "ABSENT",
+    "DENIED",
     "HINTED",
     "IMPLIED",
     "NAMED",

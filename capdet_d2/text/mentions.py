@@ -11,7 +11,7 @@ import numpy as np
 from .lexicon import CACHED_WORDS, look_up
 from .linking import Linker
 from .parsing import Parser, Role, Use
-from .strength import ABSENT, HINTED, IMPLIED, NAMED
+from .strength import DENIED, HINTED, IMPLIED, NAMED
 from .tokens import normalise, tokenize
 
 
@@ -51,7 +51,7 @@ def find_mentions(
     for photo, texts in enumerate(captions):
         read: Callable[[str], Iterable[_Link]] = read_caption
         if tagged is not None and tagged[photo]:
-            read, strength[photo] = reader.read_tag, ABSENT
+            read, strength[photo] = reader.read_tag, DENIED
         by_class: dict[int, list[_Link]] = defaultdict(list)
         for text in texts:
             for link in read(text):
@@ -59,10 +59,10 @@ def find_mentions(
         for column, links in by_class.items():
             strengths = {link.strength for link in links}
             # A denial outweighs a hint, but not another caption's plain statement.
-            best = ABSENT if ABSENT in strengths and max(strengths) < IMPLIED else max(strengths)
+            best = DENIED if DENIED in strengths and max(strengths) < IMPLIED else max(strengths)
             strength[photo, column] = best
-            if best != ABSENT:
-                words[column].update({link.word for link in links if link.strength != ABSENT})
+            if best != DENIED:
+                words[column].update({link.word for link in links if link.strength != DENIED})
     by_name = {
         name: dict(sorted(n.items(), key=lambda p: (-p[1], p[0]))) for name, n in zip(classes, words, strict=True)
     }
@@ -112,5 +112,5 @@ class _Reader:
             links = self._linker.link(use.phrase)
         if use.negated:
             # "No puppy" leaves room for a dog, so only the class's own name denies it.
-            links = {column: ABSENT for column, strength in links.items() if strength == NAMED}
+            links = {column: DENIED for column, strength in links.items() if strength == NAMED}
         return [_Link(column, strength, use.phrase) for column, strength in links.items()]

@@ -1,6 +1,6 @@
 """How strongly a photo's captions speak for a class."""
 
-ABSENT = -1  # Negated, or not among a tagged photo's tags.
+DENIED = -1  # Negated, or not among a tagged photo's tags.
 UNMENTIONED = 0
 HINTED = 1  # A doubtful link, which the photo must confirm.
 IMPLIED = 2  # A synonym, a kind, or an unambiguous head noun.

@@ -13,7 +13,7 @@ import pytest
 
 from capdet_d2 import prepare, train
 from capdet_d2.config_files import dump_config
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.storage.run_folder import RunFolder
 
 TRAIN_NET = Path(__file__).parents[2] / "tools/train_net.py"
 CAPDET = shutil.which("capdet", path=Path(sys.executable).parent)

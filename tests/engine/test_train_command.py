@@ -6,7 +6,7 @@ from PIL import Image
 
 from capdet_d2 import CapdetError, Detector, cli
 from capdet_d2.config_files import load_config
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.storage.run_folder import RunFolder
 
 
 @pytest.fixture

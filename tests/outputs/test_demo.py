@@ -3,7 +3,7 @@ import re
 from PIL import Image
 
 from capdet_d2.commands import demo
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.storage.run_folder import RunFolder
 
 
 def test_the_demo_trains_scores_and_draws(capdet, tiny_settings, tmp_path, capsys, monkeypatch):

@@ -8,7 +8,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from capdet_d2 import CapdetError
-from capdet_d2.outputs.class_map import pair_classes, read_class_map
+from capdet_d2.evaluation.class_map import pair_classes, read_class_map
 
 
 def test_scores_are_pycocotools_own_with_other_ids_names_and_orientations(

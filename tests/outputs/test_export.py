@@ -9,7 +9,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from capdet_d2 import Detector, train
-from capdet_d2.metrics import score_detections
+from capdet_d2.evaluation.metrics import score_detections
 from capdet_d2.readers import read_boxes
 
 SIZES = [(400, 300), (640, 400), (333, 333), (1200, 900), (260, 300), (201, 149)]

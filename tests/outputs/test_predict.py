@@ -19,11 +19,11 @@ from PIL import Image
 from torchvision.ops import box_convert, box_iou
 
 from capdet_d2 import CapdetError, Detector, PseudoGTMapper, train
+from capdet_d2.inference.tiles import merge_tiles, tile_boxes
 from capdet_d2.outputs import prediction
 from capdet_d2.outputs.places import distinct_stems
 from capdet_d2.outputs.sources import find_sources
 from capdet_d2.outputs.video import Video, write_video
-from capdet_d2.tiles import merge_tiles, tile_boxes
 
 
 def predictions(folder):

@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 from capdet_d2.outputs.training_boxes import BoxedPhoto, TrainingBox
 from capdet_d2.report.charts import loss_charts
 from capdet_d2.report.verdicts import judge, typical_sizes
-from capdet_d2.run_folder import ClassInfo, RunFolder
+from capdet_d2.storage.run_folder import ClassInfo, RunFolder
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 

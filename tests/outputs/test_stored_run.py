@@ -17,9 +17,9 @@ from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 from capdet_d2 import cli
-from capdet_d2.records import CHECKSUM, write_record
-from capdet_d2.run_folder import RunFolder
 from capdet_d2.scenes import write_scenes
+from capdet_d2.storage.records import CHECKSUM, write_record
+from capdet_d2.storage.run_folder import RunFolder
 
 STORED = Path(__file__).parent / "format_1"
 TEXT_FILES = ("run/run.json", "run/config.yaml", "encoder/config.json", "encoder/preprocessor_config.json")

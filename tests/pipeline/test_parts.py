@@ -23,7 +23,7 @@ from capdet_d2.pipeline.labels import caption_labels, confirm
         (text.UNMENTIONED, 0.05, ABSENT),
         (text.UNMENTIONED, 0.4, DOUBTFUL),
         (text.UNMENTIONED, 0.9, PRESENT),
-        (text.ABSENT, 0.9, ABSENT),
+        (text.DENIED, 0.9, ABSENT),
     ],
 )
 def test_the_photo_confirms_or_refutes_a_mention(strength, evidence, expected):

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from capdet_d2 import prepare
-from capdet_d2.files import cache_dir
-from capdet_d2.stages import PhotoStage, Stage
+from capdet_d2.storage.files import cache_dir
+from capdet_d2.storage.stages import PhotoStage, Stage
 
 ALL = {"mentions", "features", "maps", "pseudo boxes"}
 

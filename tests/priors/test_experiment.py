@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.metrics import score_detections
+from capdet_d2.evaluation.metrics import score_detections
 from capdet_d2.priors.calibration import HINTED, MENTIONED
 from capdet_d2.priors.estimator import rescore
 from capdet_d2.priors.evaluation import Matching

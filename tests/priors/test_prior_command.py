@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from capdet_d2 import cli
-from capdet_d2.metrics import score_detections
+from capdet_d2.evaluation.metrics import score_detections
 from capdet_d2.priors.prior import FORMAT, UNMATCHED, Prior, match_classes
 from capdet_d2.priors.settings import METHODS
-from capdet_d2.records import read_record, to_tensor, write_record
+from capdet_d2.storage.records import read_record, to_tensor, write_record
 
 DETECTION = {"file_name": "00001.jpg", "label": "sailboat", "score": 0.5, "bbox": [1, 2, 3, 4]}
 

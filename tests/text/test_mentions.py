@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.text import ABSENT, HINTED, IMPLIED, NAMED, UNMENTIONED, find_mentions, tokenize
+from capdet_d2.text import DENIED, HINTED, IMPLIED, NAMED, UNMENTIONED, find_mentions, tokenize
 
 
 def strengths(caption, *names, **options):
@@ -68,12 +68,12 @@ def strengths(caption, *names, **options):
         ("a white horse", "horse", NAMED),
         ("an oak", "tree", IMPLIED),
         ("a violin", "musical instrument", IMPLIED),
-        ("there is no dog here", "dog", ABSENT),
-        ("a man without a hat", "hat", ABSENT),
-        ("a man who isn't wearing a red hat", "hat", ABSENT),
-        ("no cats or dogs", "dog", ABSENT),
-        ("no dogs, cats or birds", "cat", ABSENT),
-        ("no sign of a dog", "dog", ABSENT),
+        ("there is no dog here", "dog", DENIED),
+        ("a man without a hat", "hat", DENIED),
+        ("a man who isn't wearing a red hat", "hat", DENIED),
+        ("no cats or dogs", "dog", DENIED),
+        ("no dogs, cats or birds", "cat", DENIED),
+        ("no sign of a dog", "dog", DENIED),
         ("no cat, just a dog", "dog", NAMED),
         ("a man without a hat walks a dog", "dog", NAMED),
         ("the cat is not on the sofa", "sofa", NAMED),
@@ -81,7 +81,7 @@ def strengths(caption, *names, **options):
         ("two blickets on a shelf", "blicket", NAMED),
         ("three daxes", "dax", NAMED),
         ("a Zorp bottle", "zorp", NAMED),
-        ("a shelf with no blicket", "blicket", ABSENT),
+        ("a shelf with no blicket", "blicket", DENIED),
         ("an xr7 unit", "XR-7", NAMED),
         ("an XR 7.", "XR-7", NAMED),
         ("two XR-7s", "XR-7", NAMED),
@@ -137,7 +137,7 @@ def test_a_statement_outweighs_a_denial():
 def test_tags_are_literal():
     captions = [["Dogs"], ["puppy"], ["no entry", "hound"], [], ["a puppy"]]
     mentions = find_mentions(captions, {"dog": ["hound"], "no entry": []}, [True, True, True, True, False])
-    expected = [[NAMED, ABSENT], [ABSENT, ABSENT], [NAMED, NAMED], [ABSENT, ABSENT], [IMPLIED, UNMENTIONED]]
+    expected = [[NAMED, DENIED], [DENIED, DENIED], [NAMED, NAMED], [DENIED, DENIED], [IMPLIED, UNMENTIONED]]
     assert mentions.strength.tolist() == expected
 
 

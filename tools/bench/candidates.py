@@ -12,7 +12,7 @@ from capdet_d2 import Detector
 from capdet_d2.boxes import criteria
 from capdet_d2.boxes.selection import PROPOSAL_REGISTRY, View
 from capdet_d2.encoders.vision import build_encoder
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.storage.run_folder import RunFolder
 
 PHOTOS, CLASSES = 60, 80
 SOURCES = ("regions", "selective_search")

@@ -10,12 +10,12 @@ import onnxruntime
 
 from bench.truth import Truth
 from capdet_d2 import Detector, text
+from capdet_d2.evaluation.metrics import score_detections
 from capdet_d2.export.onnx_model import export_onnx
-from capdet_d2.metrics import score_detections
 from capdet_d2.outputs.training_boxes import read_training_boxes
 from capdet_d2.readers import Photo, load_photo
 from capdet_d2.report import verdicts
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.storage.run_folder import RunFolder
 
 ONNX_PHOTOS = 100
 

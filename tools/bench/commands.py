@@ -7,9 +7,9 @@ from typing import Any
 from bench.timing import capdet, python, seconds_of
 from bench.truth import Truth
 from capdet_d2 import Detector
-from capdet_d2.files import write_json
 from capdet_d2.readers import read_collection
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.storage.files import write_json
+from capdet_d2.storage.run_folder import RunFolder
 
 SMALL = 40
 API_PHOTOS = 150

@@ -9,10 +9,10 @@ import torch
 from peers import Peer
 
 from capdet_d2 import Detector, PseudoGTMapper
-from capdet_d2.metrics import Record, Scores, pseudo_box_quality, score_detections
+from capdet_d2.evaluation.metrics import Record, Scores, pseudo_box_quality, score_detections
 from capdet_d2.outputs.tables import coco_boxes
 from capdet_d2.readers import read_json
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.storage.run_folder import RunFolder
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,12 @@ from bench.timing import python
 from bench.truth import Truth
 from capdet_d2 import train
 from capdet_d2.config_files import dump_config, load_config
-from capdet_d2.files import write_json, write_text
-from capdet_d2.metrics import Scores
+from capdet_d2.evaluation.metrics import Scores
 from capdet_d2.priors.simulation import one_caption_each
 from capdet_d2.readers import Photo, read_classes, read_collection, read_json
-from capdet_d2.run_folder import RunFolder
 from capdet_d2.scenes import write_scenes
+from capdet_d2.storage.files import write_json, write_text
+from capdet_d2.storage.run_folder import RunFolder
 
 Figures = dict[str, Any]
 SHARE = "CAPDET.HEAD.MAP_BOX_SHARE"

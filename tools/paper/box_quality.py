@@ -13,13 +13,13 @@ from capdet_d2.boxes.selection import Candidates, Selected, View, edge_boxes, se
 from capdet_d2.boxes.views import Viewer
 from capdet_d2.config import settings_key
 from capdet_d2.encoders.store import DECODE_AT_LEAST, FeatureStore
-from capdet_d2.files import file_digest
+from capdet_d2.evaluation.metrics import proposal_quality
 from capdet_d2.maps import MapModel
-from capdet_d2.metrics import proposal_quality
 from capdet_d2.progress import progress_bar
 from capdet_d2.readers import load_photo, photo_size
-from capdet_d2.records import read_stored
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.storage.files import file_digest
+from capdet_d2.storage.records import read_stored
+from capdet_d2.storage.run_folder import RunFolder
 from paper.candidates import edge_box_stage, shrunk
 from paper.experiment import Experiment, remembered
 

@@ -9,10 +9,10 @@ from PIL import Image
 from torchvision.ops import box_convert
 
 from capdet_d2.boxes.opencv_proposals import edge_boxes
-from capdet_d2.files import file_digest, write_json
 from capdet_d2.readers import Photo, load_photo
-from capdet_d2.records import Record
-from capdet_d2.stages import PhotoStage, Stage
+from capdet_d2.storage.files import file_digest, write_json
+from capdet_d2.storage.records import Record
+from capdet_d2.storage.stages import PhotoStage, Stage
 
 
 def shrunk(photo: Image.Image, side: int) -> Image.Image:

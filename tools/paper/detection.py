@@ -7,8 +7,8 @@ import torch
 from torchvision.ops import box_convert
 
 from capdet_d2 import Detector, PseudoGTMapper
-from capdet_d2.metrics import score_detections, voc07_ap50
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.evaluation.metrics import score_detections, voc07_ap50
+from capdet_d2.storage.run_folder import RunFolder
 from capdet_d2.text import match_names
 from paper.experiment import Experiment, remembered
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from capdet_d2 import train
 from capdet_d2.config_files import dump_config, load_config
-from capdet_d2.files import digest, file_digest, write_json
 from capdet_d2.readers import Photo, read_collection, read_json
-from capdet_d2.records import from_tensor, to_tensor
-from capdet_d2.run_folder import RunFolder
-from capdet_d2.stages import Stage
+from capdet_d2.storage.files import digest, file_digest, write_json
+from capdet_d2.storage.records import from_tensor, to_tensor
+from capdet_d2.storage.run_folder import RunFolder
+from capdet_d2.storage.stages import Stage
 from paper.candidates import write_proposals
 
 EQUATION_9, WIDE_MARGIN = "Eq. 9", "Eq. 9, 20% margin"

@@ -6,8 +6,8 @@ from statistics import mean
 from typing import Any
 
 from capdet_d2.maps import MapModel, TripletMaps
-from capdet_d2.records import read_stored
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.storage.records import read_stored
+from capdet_d2.storage.run_folder import RunFolder
 from capdet_d2.text import frequency_floor, tokenize
 from paper import vocabulary
 from paper.box_quality import TOP_K, Curve, box_quality

@@ -1,8 +1,8 @@
 """What a training tells its user at the end."""
 
+from capdet_d2.messages import counted, describe_skipped, examples
 from capdet_d2.readers import Skipped
-from capdet_d2.readers.records import counted, describe_skipped, examples
-from capdet_d2.run_folder import RunFolder
+from capdet_d2.storage.run_folder import RunFolder
 
 
 def summarise(run: RunFolder) -> str:

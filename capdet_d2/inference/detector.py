@@ -22,12 +22,12 @@ from capdet_d2.encoders.store import DECODE_AT_LEAST
 from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.engine.mapper import PseudoGTMapper
 from capdet_d2.errors import CapdetError
+from capdet_d2.inference.tiles import Tile, check_tiles, merge_tiles, tile_boxes
 from capdet_d2.maps import MapModel
-from capdet_d2.progress import prefetched, side_by_side
 from capdet_d2.readers import UnreadablePhoto, load_photo, photo_size
-from capdet_d2.records import read_stored
-from capdet_d2.run_folder import RunFolder, RunInfo
-from capdet_d2.tiles import Tile, check_tiles, merge_tiles, tile_boxes
+from capdet_d2.storage.records import read_stored
+from capdet_d2.storage.run_folder import RunFolder, RunInfo
+from capdet_d2.threads import prefetched, side_by_side
 
 # A file, a PIL image, or an RGB array [H, W, 3].
 PhotoLike = str | Path | Image.Image | np.ndarray

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import examples
 from capdet_d2.readers import read_text
 from capdet_d2.readers.names import fold
-from capdet_d2.readers.records import examples
 from capdet_d2.readers.text_files import lines_of, parse_json
 from capdet_d2.text import match_names, nearest_names
 

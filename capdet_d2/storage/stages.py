@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 
 from detectron2.utils import comm
 
-from capdet_d2.files import cache_dir, digest
-from capdet_d2.progress import prefetched, progress_bar, side_by_side
-from capdet_d2.records import DamagedRecord, Record, read_record, write_record
+from capdet_d2.progress import progress_bar
+from capdet_d2.storage.files import cache_dir, digest
+from capdet_d2.storage.records import DamagedRecord, Record, read_record, write_record
+from capdet_d2.threads import prefetched, side_by_side
 
 Item = TypeVar("Item")
 

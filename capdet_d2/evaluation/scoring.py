@@ -10,16 +10,16 @@ from statistics import fmean
 from typing import Any
 
 from capdet_d2.data.coco_format import as_coco
-from capdet_d2.detector import Detector
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import file_digest, write_json
-from capdet_d2.metrics import Record, Scores, score_detections
-from capdet_d2.outputs.class_map import pair_classes
+from capdet_d2.evaluation.class_map import pair_classes
+from capdet_d2.evaluation.metrics import Record, Scores, score_detections
+from capdet_d2.inference.detector import Detector
+from capdet_d2.messages import describe_skipped, examples
 from capdet_d2.outputs.tables import coco_boxes
 from capdet_d2.progress import progress_bar
 from capdet_d2.readers import Skipped, UnreadablePhoto, read_boxes
-from capdet_d2.readers.records import describe_skipped, examples
-from capdet_d2.run_folder import FORMAT, RunFolder
+from capdet_d2.storage.files import file_digest, write_json
+from capdet_d2.storage.run_folder import FORMAT, RunFolder
 
 EVALUATION = "evaluation.json"
 

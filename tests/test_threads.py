@@ -3,7 +3,7 @@ import threading
 import pytest
 import torch
 
-from capdet_d2.progress import side_by_side
+from capdet_d2.threads import side_by_side
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from detectron2.config import CfgNode
 
 from capdet_d2.config_files import load_config
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import write_json
+from capdet_d2.storage.files import write_json
 
 FORMAT = 1
 # Everything that training writes, beside run.json. Other files in the folder are the user's.

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.files import atomic_path
+from capdet_d2.storage.files import atomic_path
 
 Record = dict[str, Tensor]
 CHECKSUM = "checksum"

@@ -1,0 +1,1 @@
+"""Scores against real boxes."""

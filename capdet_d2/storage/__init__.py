@@ -1,0 +1,1 @@
+"""Where results are kept: the cache, its stages, and run folders."""
