@@ -63,7 +63,7 @@ def _defaults() -> CfgNode:
     # Above 0, the patches in prediction. More find smaller objects, and need no new training.
     c.ENCODER.TEST_PATCHES = 0
     # Earlier layers that the detector sees beside the last one, counted from 1.
-    c.ENCODER.MIDDLE_LAYERS = [8]
+    c.ENCODER.MIDDLE_LAYERS = [5, 8]
     # [layer, head] pairs whose attention stays within one object. tools/find_instance_heads.py finds them.
     c.ENCODER.INSTANCE_HEADS = [[9, 0], [9, 3]]
     # Multiplies those heads' logits, for an encoder whose attention is more spread out.

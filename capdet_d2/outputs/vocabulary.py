@@ -7,7 +7,7 @@ from detectron2.config import CfgNode
 
 from capdet_d2 import text
 from capdet_d2.errors import CapdetError
-from capdet_d2.pipeline.map_stages import rank_words
+from capdet_d2.pipeline.class_choice import rank_words
 from capdet_d2.pipeline.photos import gather_photos
 from capdet_d2.pipeline.prepare import open_store
 from capdet_d2.storage.stages import Timings

@@ -1,7 +1,6 @@
-"""The stages that learn from photos and captions together: the words' importance, and the maps."""
+"""The stage that learns the maps from photos and captions together."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,62 +8,18 @@ from detectron2.config import CfgNode
 from detectron2.structures import BoxMode
 from detectron2.utils.env import seed_all_rng
 
-from capdet_d2 import text
 from capdet_d2.config import choose, settings_key
 from capdet_d2.encoders.store import FeatureStore
 from capdet_d2.encoders.vision import grid_size
-from capdet_d2.errors import CapdetError
 from capdet_d2.labels import PRESENT
 from capdet_d2.maps import MAP_MODEL_REGISTRY, Examples, MapModel, TripletMaps
 from capdet_d2.maps.examples import cover
 from capdet_d2.maps.word_vectors import source_identity
-from capdet_d2.messages import examples as listed
 from capdet_d2.pipeline.photos import TrainingPhoto, TrainingPhotos
 from capdet_d2.pipeline.words import Classes, Labelled, count_terms
-from capdet_d2.progress import say
-from capdet_d2.storage.records import Record, from_tensor, to_tensor
+from capdet_d2.storage.records import Record
 from capdet_d2.storage.stages import Stage, Timings
 from capdet_d2.threads import prefetched
-
-
-class Vocabulary(NamedTuple):
-    terms: list[text.Term]
-    importance: dict[str, float]  # Eq. 7, for the terms in at least `floor` photos.
-    floor: int
-
-
-def rank_words(cfg: CfgNode, photos: TrainingPhotos, store: FeatureStore, timings: Timings) -> Vocabulary:
-    terms, floor = count_terms(photos), text.frequency_floor(len(photos.entries))
-
-    def compute() -> Record:
-        frequent = [term for term in terms if len(term.photos) >= floor][: cfg.CAPDET.WORDS.MAX_WORDS]
-        if not frequent:
-            return {"importance": to_tensor({})}
-        chosen = cover([term.photos for term in frequent], np.arange(len(store)), cfg.CAPDET.MAPS.MAX_PHOTOS)
-        examples = _load_examples(cfg, photos, store, chosen, np.zeros((len(chosen), 0), np.int8))
-        model = TripletMaps.fit(cfg, examples, {term.name: () for term in frequent}, 0)
-        return {"importance": to_tensor({term.name: model.importance(term.forms) for term in frequent})}
-
-    inputs = photos.key, store.key, _triplet_key(cfg), cfg.CAPDET.WORDS.MAX_WORDS, cfg.CAPDET.MAPS.MAX_PHOTOS, cfg.SEED
-    record = Stage("word importance", 1, *inputs, timings=timings).once(compute)
-    return Vocabulary(terms, from_tensor(record["importance"]), floor)
-
-
-def classes_from_captions(cfg: CfgNode, photos: TrainingPhotos, store: FeatureStore, timings: Timings) -> Classes:
-    """The classes of any real boxes, then the captions' most important things."""
-    chosen: Classes = {}
-    if any(entry.photo.captions for entry in photos.entries):
-        terms, importance, floor = rank_words(cfg, photos, store, timings)
-        chosen = text.choose_classes(terms, importance, cfg.CAPDET.WORDS.MAX_CLASSES, floor)
-    same = text.match_names(photos.boxed_classes, list(chosen)) if photos.boxed_classes else {}
-    classes = {name: (same[name], *chosen.pop(same[name])) if name in same else () for name in photos.boxed_classes}
-    classes |= chosen
-    if not classes:
-        raise CapdetError(
-            "No word for a thing recurs in the captions. Add photos, or list your classes with --classes."
-        )
-    say(f"Classes taken from the captions: {listed(classes, len(classes))}")
-    return classes
 
 
 def learn_maps(
@@ -91,7 +46,7 @@ def learn_maps(
         terms = [term for term in terms if uses[term.name].any()]
         labels = np.column_stack([labelled.labels[chosen], *(uses[term.name] for term in terms)]).astype(np.int8)
         words = classes | {term.name: term.forms for term in terms}
-        examples = _load_examples(cfg, photos, store, chosen, labels)
+        examples = load_examples(cfg, photos, store, chosen, labels)
         examples.boxes = {
             number: _box_rows(photos.entries[index], labelled.boxed_ids)
             for number, index in enumerate(chosen)
@@ -100,7 +55,7 @@ def learn_maps(
         return kind.fit(cfg, examples, words, len(classes)).to_record()
 
     own_settings = settings_key(settings.MAPS, "WEIGHTS", "SCALES"), settings_key(settings.WORDS), cfg.SEED
-    text_model = _triplet_key(cfg) if issubclass(kind, TripletMaps) else None
+    text_model = triplet_key(cfg) if issubclass(kind, TripletMaps) else None
     stage = Stage("maps", 3, store.key, labelled.key, training.tobytes(), own_settings, text_model, timings=timings)
     return MapModel.from_record(stage.once(compute)).to(store.encoder.device), stage
 
@@ -116,12 +71,12 @@ def _box_rows(entry: TrainingPhoto, class_ids: dict[str, int]) -> torch.Tensor:
     )
 
 
-def _triplet_key(cfg: CfgNode) -> object:
+def triplet_key(cfg: CfgNode) -> object:
     settings = cfg.CAPDET.TRIPLET
     return settings_key(settings, "JOINT_WEIGHT"), source_identity(settings.WORD_VECTORS)
 
 
-def _load_examples(
+def load_examples(
     cfg: CfgNode, photos: TrainingPhotos, store: FeatureStore, chosen: Sequence[int] | np.ndarray, labels: np.ndarray
 ) -> Examples:
     encoder, own = store.encoder, [photos.entries[index].photo for index in chosen]

@@ -15,8 +15,9 @@ from capdet_d2.errors import CapdetError
 from capdet_d2.inference.tiles import check_tiles
 from capdet_d2.labels import PRESENT
 from capdet_d2.pipeline.annotations import annotation, label_fields, polygons
+from capdet_d2.pipeline.class_choice import classes_from_captions
 from capdet_d2.pipeline.held_out import hold_out
-from capdet_d2.pipeline.map_stages import classes_from_captions, learn_maps
+from capdet_d2.pipeline.map_stages import learn_maps
 from capdet_d2.pipeline.photos import TrainingPhoto, TrainingPhotos, gather_photos
 from capdet_d2.pipeline.pseudo_boxes import PhotoBoxes, pseudo_box_stage
 from capdet_d2.pipeline.tiles import tile_dicts
