@@ -1,17 +1,20 @@
 """Opening photos. Every size and every pixel is that of the upright photo."""
 
+import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-import pillow_heif
+import pi_heif
+import pillow_avif  # noqa: F401  (registers AVIF, which some builds of Pillow lack)
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.readers.limits import MAX_PIXELS
 
-pillow_heif.register_heif_opener()
+pi_heif.register_heif_opener()
 
 # The content decides the format, so leave out those that Pillow hands to other programs, such as EPS.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "HEIF", "BMP", "GIF", "PPM", "AVIF")
@@ -27,6 +30,9 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
+_LARGE_PIXELS = 25_000_000  # Decoding more takes hundreds of megabytes.
+# One thread decodes them all, since each thread would keep the memory that it has freed. A forked worker needs its own.
+_large_decoders: dict[int, ThreadPoolExecutor] = {}
 
 
 class UnreadablePhoto(CapdetError):
@@ -38,14 +44,25 @@ class UnreadablePhoto(CapdetError):
 
 
 def load_photo(source: Path | str | Image.Image, at_least: int | None = None) -> Image.Image:
-    """The upright photo in 8-bit RGB. A JPEG may come smaller, while both sides stay `at_least` pixels."""
+    """The upright photo in 8-bit RGB. A JPEG or a large photo may come smaller, while both sides stay `at_least`."""
     if isinstance(source, Image.Image):
         with _faults_explained(getattr(source, "filename", "") or "the image"):
             return _upright_rgb(source)
     with open_photo(Path(source)) as image:
+        stored_pixels = image.width * image.height
         if at_least:
             image.draft("RGB", (at_least, at_least))
-        return _upright_rgb(image)
+        # A progressive JPEG is held whole, however small it is drafted.
+        is_large = (stored_pixels if image.info.get("progressive") else image.width * image.height) > _LARGE_PIXELS
+        if not is_large:
+            return _upright_rgb(image)
+        decoder = _large_decoders.setdefault(os.getpid(), ThreadPoolExecutor(1))
+        return decoder.submit(_decode_large, image, at_least).result()
+
+
+def _decode_large(image: Image.Image, at_least: int | None) -> Image.Image:
+    with closing(image):  # Its pixels are freed before the next photo's turn.
+        return _upright_rgb(image, min(image.size) // at_least if at_least else 1)
 
 
 def photo_size(path: Path | str) -> tuple[int, int]:
@@ -115,11 +132,14 @@ def _lacks_end_marker(image: Image.Image, path: Path) -> bool:
         return marker not in file.read()
 
 
-def _upright_rgb(image: Image.Image) -> Image.Image:
+def _upright_rgb(image: Image.Image, shrink: int = 1) -> Image.Image:
     turn = None if image.format == "TIFF" else _TURNS.get(_orientation(image))
     image.load()
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image)
+    if shrink > 1:
+        is_plain = image.mode in ("RGB", "RGBA", "L") and "transparency" not in image.info
+        image = (image if is_plain else image.convert("RGBA")).reduce(shrink)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("RGB")
@@ -139,4 +159,5 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     # 8- to 12-bit cameras store their values unscaled in 16 bits.
     scales = (1, 255, 65535) if image.mode == "F" else (255, 4095, 65535)
     white = next((scale for scale in scales if peak <= scale), peak)
-    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    values *= 255 / white
+    return Image.fromarray(values.round(out=values).clip(0, 255, out=values).astype(np.uint8))

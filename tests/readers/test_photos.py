@@ -1,3 +1,7 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from time import sleep
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -18,7 +22,7 @@ STORED = {
 
 
 @pytest.mark.parametrize("orientation", STORED)
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "heic"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif"])
 def test_photos_come_upright(tmp_path, suffix, orientation):
     upright = np.zeros((64, 96, 3), np.uint8)
     upright[:32, :32] = 255
@@ -30,6 +34,16 @@ def test_photos_come_upright(tmp_path, suffix, orientation):
     with Image.open(path) as opened:
         for loaded in (load_photo(path), load_photo(opened), load_photo(load_photo(path))):
             assert np.abs(np.asarray(loaded, float) - upright).mean() < 3
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+def test_heic_comes_upright(orientation):
+    """The files are stored, since the library that reads HEIC cannot write it."""
+    path = Path(__file__).parent / f"heic/orientation-{orientation}.heic"
+    upright = np.zeros((64, 96, 3))
+    upright[:32, :32] = 255
+    assert photo_size(path) == (96, 64)
+    assert np.abs(np.asarray(load_photo(path)) - upright).mean() < 3
 
 
 @pytest.mark.parametrize(
@@ -58,6 +72,31 @@ def test_reduced_decoding_keeps_both_sides(add_photo):
     path = add_photo("a.jpg", (1600, 400))
     assert load_photo(path, at_least=100).size == (400, 100)
     assert load_photo(path, at_least=201).size == (1600, 400)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "1", "I;16"])
+def test_large_photos_of_any_format_come_reduced(tmp_path, monkeypatch, mode):
+    monkeypatch.setattr(photos, "_LARGE_PIXELS", 1000)
+    Image.new(mode, (400, 200)).save(tmp_path / "a.png")
+    small, whole = load_photo(tmp_path / "a.png", at_least=45), load_photo(tmp_path / "a.png")
+    assert (small.size, whole.size) == ((100, 50), (400, 200))
+    assert small.getpixel((9, 9)) == whole.getpixel((9, 9))
+
+
+def test_large_photos_are_decoded_one_at_a_time(add_photo, monkeypatch):
+    monkeypatch.setattr(photos, "_LARGE_PIXELS", 1000)
+    decoding = []
+
+    def count_others(image, shrink):
+        decoding.append(image)
+        sleep(0.005)
+        together = len(decoding)
+        decoding.pop()
+        return together
+
+    monkeypatch.setattr(photos, "_upright_rgb", count_others)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(load_photo, [add_photo("a.png")] * 8)) == {1}
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
