@@ -2,37 +2,78 @@
 
 import argparse
 import json
+import sys
+from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from capdet_d2.commands.inputs import add_input_arguments, read_inputs
+from capdet_d2.commands.inputs import add_input_arguments, listed_classes, read_inputs_beside_boxes
 
 if TYPE_CHECKING:
-    from capdet_d2.readers import ClassName, Photo
+    from capdet_d2.readers import BoxedCollection, ClassName, Photo
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
     parser.add_argument("--classes", type=Path, metavar="FILE", help="also count the photos that mention each class")
+    parser.add_argument("--boxes", type=Path, metavar="COCO_YOLO_OR_VOC", help="real boxes for some photos")
     parser.add_argument("--json", action="store_true", help="print only one JSON line for each usable photo")
 
 
 def run(args: argparse.Namespace) -> None:
     from capdet_d2.messages import examples
-    from capdet_d2.readers import read_classes
+    from capdet_d2.readers import read_boxes
 
-    classes = read_classes(args.classes) if args.classes else []
-    collection = read_inputs(args)
+    classes, collection = listed_classes(args), read_inputs_beside_boxes(args)
+    boxed = None
+    if args.boxes:
+        boxed = read_boxes(args.boxes, args.images, purpose="training", split=args.split, encoding=args.encoding)
+    sources = [source for source in (collection, boxed) if source]
+    photos = collection.photos if collection else []
     if args.json:
-        for photo in collection.photos:
-            print(json.dumps({key: getattr(photo, key) for key in ("file_name", "width", "height", "captions")}))
+        for note in (note for source in sources for note in source.splits.notes):
+            print(note, file=sys.stderr)
+        left_out = {path.resolve() for source in sources for path in source.splits.left_out} if boxed else set()
+        for line in _json_lines(photos, boxed, left_out):
+            print(json.dumps(line))
         return
-    print(collection.summary())
-    # A wrong column or encoding shows at a glance.
-    first = next(photo for photo in collection.photos if photo.captions)
-    print(f"For example, {examples([first.file_name])}: {examples(first.captions[:1])}")
-    if classes:
-        _print_mentions(collection.photos, classes)
+    if collection:
+        print(collection.summary())
+        # A wrong column or encoding shows at a glance.
+        first = next(photo for photo in photos if photo.captions)
+        print(f"For example, {examples([first.file_name])}: {examples(first.captions[: 5 if first.tagged else 1])}")
+    if boxed:
+        print(boxed.summary())
+        _print_boxes(boxed)
+    if classes and photos:
+        _print_mentions(photos, classes)
+
+
+def _json_lines(photos: list["Photo"], boxed: "BoxedCollection | None", left_out: set[Path]) -> list[dict[str, Any]]:
+    """A photo that one source puts in another split is left out of both."""
+
+    def line(photo: "Photo") -> dict[str, Any]:
+        return {key: getattr(photo, key) for key in ("file_name", "width", "height", "captions")}
+
+    if boxed is None:
+        return list(map(line, photos))
+    lines = {photo.path.resolve(): line(photo) for photo in photos}
+    for entry in boxed.photos:
+        boxes = [
+            {"label": boxed.categories[box.category_id], "bbox": [round(side, 2) for side in box.xywh]}
+            for box in entry.boxes
+        ]
+        lines.setdefault(entry.photo.path.resolve(), line(entry.photo))["boxes"] = boxes
+    return sorted((own for path, own in lines.items() if path not in left_out), key=lambda own: own["file_name"])
+
+
+def _print_boxes(boxed: "BoxedCollection") -> None:
+    from capdet_d2.messages import examples
+
+    counts = Counter(box.category_id for entry in boxed.photos for box in entry.boxes)
+    print("\nBoxes of each class:")
+    for key in sorted(boxed.categories, key=lambda key: -counts[key]):
+        print(f"{counts[key]:>9,}  {examples([boxed.categories[key]])}")
 
 
 def _print_mentions(photos: list["Photo"], classes: list["ClassName"]) -> None:

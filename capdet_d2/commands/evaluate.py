@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from capdet_d2.commands.detection import add_detection_arguments, add_run_argument, load_detector
+from capdet_d2.commands.inputs import add_split_and_encoding
 
 if TYPE_CHECKING:
     from capdet_d2.evaluation.scoring import Evaluation
@@ -14,7 +15,9 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_argument(parser)
     parser.add_argument("--images", type=Path, required=True, metavar="DIR", help="folder of photos")
-    parser.add_argument("--instances", type=Path, required=True, metavar="COCO_JSON", help="their boxes; or YOLO")
+    parser.add_argument("--instances", type=Path, required=True, metavar="BOXES", help="COCO, YOLO or VOC")
+    add_split_and_encoding(parser, "val")
+    parser.add_argument("--include-trained", action="store_true", help="also score photos that the run trained on")
     parser.add_argument("--class-map", type=Path, metavar="FILE", help="lines of 'our name: the dataset's name'")
     add_detection_arguments(parser)
     parser.add_argument("--results", type=Path, metavar="FILE", help="a new file for the detections as COCO results")
@@ -32,15 +35,28 @@ def run(args: argparse.Namespace) -> None:
 
     if args.results and args.results.exists():
         raise CapdetError(f"{args.results} exists. Give a new file as --results.")
-    class_map = read_class_map(args.class_map) if args.class_map else []
+    class_map = read_class_map(args.class_map, args.encoding) if args.class_map else []
     detector, classes = load_detector(args)
+    folder = RunFolder(args.run)
+    training_photos = None if args.include_trained else folder.pseudo_boxes_file
+    if training_photos and not training_photos.is_file():
+        say(f"Without {training_photos}, any photos that the run trained on cannot be told and are scored too.")
+        training_photos = None
     evaluation, detections = evaluate(
-        detector, args.images, args.instances, classes=classes, class_map=class_map, tiles=args.tiles
+        detector,
+        args.images,
+        args.instances,
+        classes=classes,
+        class_map=class_map,
+        tiles=args.tiles,
+        split=args.split,
+        encoding=args.encoding,
+        training_photos=training_photos,
     )
     print(json.dumps(evaluation.as_json()) if args.json else describe(evaluation), flush=True)
     if args.results:
         write_json(args.results, detections)
-    folder, results = RunFolder(args.run), args.results or args.run / "inference" / "coco_results.json"
+    results = args.results or args.run / "inference" / "coco_results.json"
     try:
         save_evaluation(folder, evaluation)
         if not args.results:

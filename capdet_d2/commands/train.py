@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from capdet_d2.commands.inputs import add_input_arguments
+from capdet_d2.commands.inputs import add_input_arguments, read_inputs_beside_boxes
 from capdet_d2.commands.settings import add_config_arguments, caption_config
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
     parser.add_argument("--classes", type=Path, metavar="FILE", help="one name a line (default: from the captions)")
-    parser.add_argument("--boxes", type=Path, metavar="COCO_OR_YOLO", help="real boxes for some photos")
+    parser.add_argument("--boxes", type=Path, metavar="COCO_YOLO_OR_VOC", help="real boxes for some photos")
     parser.add_argument("--output", type=Path, required=True, metavar="RUN", help="folder for the detector")
     parser.add_argument("--overwrite", action="store_true", help="replace the run that --output holds")
     parser.add_argument("--processes", type=int, default=1, metavar="N", help="GPUs or CPU processes to share the work")
@@ -28,10 +28,16 @@ def run(args: argparse.Namespace) -> None:
     cfg = caption_config(args)
     cfg.OUTPUT_DIR = str(args.output)
     if args.boxes:
-        boxed = {"name": "boxed", "images": str(args.images.absolute()), "boxes": str(args.boxes.absolute())}
-        cfg.CAPDET.DATASETS.append(boxed)
-        cfg.DATASETS.TRAIN += ("boxed",)
+        _add_boxes(cfg, args)
     launch(train_and_summarise, (cfg, args.overwrite), device=cfg.MODEL.DEVICE, processes=max(args.processes, 1))
+
+
+def _add_boxes(cfg: "CfgNode", args: argparse.Namespace) -> None:
+    *others, captioned = cfg.CAPDET.DATASETS
+    shared = {key: captioned[key] for key in ("images", "classes", "split", "encoding") if key in captioned}
+    boxed = {"name": "boxed", "boxes": str(args.boxes.absolute()), **shared}
+    own = [captioned, boxed] if args.captions or read_inputs_beside_boxes(args) else [boxed]
+    cfg.CAPDET.DATASETS, cfg.DATASETS.TRAIN = [*others, *own], tuple(entry["name"] for entry in own)
 
 
 def train_and_summarise(cfg: "CfgNode", overwrite: bool = False, resume: bool = False) -> None:

@@ -15,8 +15,7 @@ def as_coco(collection: BoxedCollection) -> dict[str, Any]:
         image_id = photo.image_id if has_ids else number
         images.append({"id": image_id, "file_name": photo.file_name, "width": photo.width, "height": photo.height})
         for box in entry.boxes:
-            left, top, right, bottom = box.xyxy
-            width, height = right - left, bottom - top
+            left, top, width, height = box.xywh
             annotations.append(
                 {
                     "id": len(annotations) + 1,

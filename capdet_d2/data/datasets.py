@@ -15,17 +15,18 @@ from detectron2.structures import BoxMode
 from capdet_d2.data.coco_format import as_coco
 from capdet_d2.data.voc import read_voc
 from capdet_d2.errors import CapdetError
-from capdet_d2.readers import Photo, ReadOptions, read_boxes, read_classes, read_collection
+from capdet_d2.readers import BoxedCollection, Collection, Photo, ReadOptions, read_boxes, read_classes, read_collection
+from capdet_d2.readers.splits import Purpose
 from capdet_d2.storage.files import cache_dir, digest, write_json
 
 Classes = str | Path | Sequence[str] | Mapping[str, Sequence[str]]
 _OPTIONS = [field.name for field in fields(ReadOptions)]
 
 
-def class_synonyms(classes: Classes) -> dict[str, tuple[str, ...]]:
+def class_synonyms(classes: Classes, encoding: str | None = None) -> dict[str, tuple[str, ...]]:
     """Name -> synonyms, from a classes file, a list of names or such a mapping."""
     if isinstance(classes, str | Path):
-        return {entry.name: entry.synonyms for entry in read_classes(classes)}
+        return {entry.name: entry.synonyms for entry in read_classes(classes, encoding)}
     return {name: tuple(classes[name]) if isinstance(classes, Mapping) else () for name in classes}
 
 
@@ -36,19 +37,33 @@ def register_caption_dataset(
 
     Without `classes`, training takes them from the captions.
     """
-    synonyms = None if classes is None else class_synonyms(classes)
-    collection = read_collection(Path(images), Path(captions) if captions else None, ReadOptions(**options))
+    read_options = ReadOptions(**options)
+    synonyms = {} if classes is None else class_synonyms(classes, read_options.encoding)
+    words = [word for own, others in synonyms.items() for word in (own, *others)]
+    collection = read_collection(Path(images), Path(captions) if captions else None, read_options, words)
     dicts = [
         _photo_dict(photo, number) | {"captions": photo.captions, "tagged": photo.tagged}
         for number, photo in enumerate(collection.photos, 1)
     ]
     metadata: dict[str, Any] = {"classes": synonyms, "thing_classes": list(synonyms)} if synonyms else {}
-    _register(name, dicts, skipped=collection.skipped, summary=collection.summary(), **metadata)
+    _register(name, dicts, **_reading_notes(collection), **metadata)
 
 
-def register_box_dataset(name: str, images: str | Path, boxes: str | Path, classes: Classes | None = None) -> None:
-    """Register photos with boxes in COCO's or YOLO's format, for training or evaluation."""
-    collection = read_boxes(Path(boxes), Path(images))
+def register_box_dataset(
+    name: str,
+    images: str | Path,
+    boxes: str | Path,
+    classes: Classes | None = None,
+    *,
+    purpose: Purpose = "training",
+    split: str | None = None,
+    encoding: str | None = None,
+) -> None:
+    """Register photos with COCO, YOLO or VOC boxes.
+
+    Of a dataset with splits, "training" takes train and "evaluation" takes val, unless `split` names others.
+    """
+    collection = read_boxes(Path(boxes), Path(images), purpose=purpose, split=split, encoding=encoding)
     coco = as_coco(collection)
     numbers = {key: number for number, key in enumerate(sorted(collection.categories))}
     dicts: dict[int, dict[str, Any]] = {
@@ -64,11 +79,11 @@ def register_box_dataset(name: str, images: str | Path, boxes: str | Path, class
     _register(
         name,
         list(dicts.values()),
-        skipped=collection.skipped,
+        **_reading_notes(collection),
         thing_classes=[collection.categories[key] for key in numbers],
         thing_dataset_id_to_contiguous_id=numbers,
         json_file=str(json_file),
-        **({} if classes is None else {"classes": class_synonyms(classes)}),
+        **({} if classes is None else {"classes": class_synonyms(classes, encoding)}),
     )
 
 
@@ -76,15 +91,19 @@ def register_config_datasets(cfg: CfgNode, names: Sequence[str] | None = None) -
     """Register `CAPDET.DATASETS`, or those among `names`. Files are read anew, since they may have been edited."""
     for entry in cfg.CAPDET.DATASETS:
         is_mapping = isinstance(entry, Mapping)
-        own_keys = ["boxes"] if is_mapping and "boxes" in entry else ["captions", *_OPTIONS]
+        own_keys = ["boxes", "split", "encoding"] if is_mapping and "boxes" in entry else ["captions", *_OPTIONS]
         allowed = ["name", "images", "classes", *own_keys]
         if not is_mapping or not {"name", "images"} <= set(entry) <= set(allowed):
             raise CapdetError(
                 f"Cannot read {entry!r} in CAPDET.DATASETS. It needs name and images, "
                 f"and may have {', '.join(allowed[2:])}."
             )
-        if names is None or entry["name"] in names:
-            (register_box_dataset if "boxes" in entry else register_caption_dataset)(**entry)
+        if names is not None and entry["name"] not in names:
+            continue
+        if "boxes" in entry:
+            register_box_dataset(**entry, purpose="training" if entry["name"] in cfg.DATASETS.TRAIN else "evaluation")
+        else:
+            register_caption_dataset(**entry)
 
 
 def is_voc(name: str) -> bool:
@@ -98,6 +117,10 @@ def dataset_dicts(name: str) -> list[dict[str, Any]]:
         metadata = MetadataCatalog.get(name)
         return read_voc(Path(metadata.dirname), metadata.split, metadata.thing_classes)
     return DatasetCatalog.get(name)
+
+
+def _reading_notes(collection: Collection | BoxedCollection) -> dict[str, Any]:
+    return {"skipped": collection.skipped, "summary": collection.summary(), "left_out": collection.splits.left_out}
 
 
 def _photo_dict(photo: Photo, number: int) -> dict[str, Any]:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from defusedxml import ElementTree
 from detectron2.structures import BoxMode
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.readers import read_text
+from capdet_d2.readers.voc_boxes import read_voc_file
 
 
 def read_voc(folder: Path, split: str, classes: Sequence[str]) -> list[dict[str, Any]]:
@@ -21,26 +21,20 @@ def read_voc(folder: Path, split: str, classes: Sequence[str]) -> list[dict[str,
 
 def _read_photo(folder: Path, name: str, classes: Sequence[str]) -> dict[str, Any]:
     path = folder / "Annotations" / f"{name}.xml"
-    try:
-        root = ElementTree.parse(path)
-        return {
-            "file_name": str((folder / "JPEGImages" / f"{name}.jpg").absolute()),
-            "image_id": name,
-            "width": int(root.findtext("size/width")),
-            "height": int(root.findtext("size/height")),
-            "annotations": [_read_object(entry, classes) for entry in root.findall("object")],
-        }
-    except (OSError, ElementTree.ParseError, TypeError, ValueError) as error:
-        raise CapdetError(f"Cannot read the VOC annotation {path}: {error}") from None
-
-
-def _read_object(entry: Any, classes: Sequence[str]) -> dict[str, Any]:
-    if (name := entry.findtext("name")) not in classes:
-        raise ValueError(f"{name!r} is not one of the dataset's classes.")
-    left, top, right, bottom = (float(entry.findtext(f"bndbox/{side}")) for side in ("xmin", "ymin", "xmax", "ymax"))
+    annotation = read_voc_file(path)
+    if annotation is None or not all(isinstance(side, int) for side in annotation.size):
+        raise CapdetError(f"Cannot read the VOC annotation {path}: it needs the photo's width and height.")
+    if unknown := [entry.name for entry in annotation.objects if entry.name not in classes]:
+        raise CapdetError(f"Cannot read the VOC annotation {path}: {unknown[0]!r} is not one of the dataset's classes.")
+    boxes = [
+        {"category_id": classes.index(entry.name), "bbox": list(entry.xyxy), "bbox_mode": BoxMode.XYXY_ABS}
+        | {"iscrowd": int(entry.difficult)}
+        for entry in annotation.objects
+    ]
     return {
-        "category_id": classes.index(name),
-        "bbox": [left - 1, top - 1, right, bottom],  # VOC counts pixels from 1, and includes the last.
-        "bbox_mode": BoxMode.XYXY_ABS,
-        "iscrowd": int(entry.findtext("difficult", "0")),
+        "file_name": str((folder / "JPEGImages" / f"{name}.jpg").absolute()),
+        "image_id": name,
+        "width": annotation.size[0],
+        "height": annotation.size[1],
+        "annotations": boxes,
     }

@@ -12,9 +12,9 @@ from capdet_d2.readers.text_files import lines_of, parse_json
 from capdet_d2.text import match_names, nearest_names
 
 
-def read_class_map(path: Path) -> list[tuple[str, str]]:
+def read_class_map(path: Path, encoding: str | None = None) -> list[tuple[str, str]]:
     """Pairs from lines of `name: other name`, from a table of two columns, or from a JSON object."""
-    text = read_text(path)
+    text = read_text(path, encoding)
     if text.lstrip().startswith("{"):
         return [(name, str(other)) for name, other in parse_json(text, path).items()]
     pairs = []

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,11 +13,12 @@ from capdet_d2.data.coco_format import as_coco
 from capdet_d2.errors import CapdetError
 from capdet_d2.evaluation.class_map import pair_classes
 from capdet_d2.evaluation.metrics import Record, Scores, score_detections
+from capdet_d2.evaluation.seen_photos import trained_on
 from capdet_d2.inference.detector import Detector
 from capdet_d2.messages import describe_skipped, examples
 from capdet_d2.outputs.tables import coco_boxes
-from capdet_d2.progress import progress_bar
-from capdet_d2.readers import Skipped, UnreadablePhoto, read_boxes
+from capdet_d2.progress import progress_bar, say
+from capdet_d2.readers import BoxedCollection, Skipped, UnreadablePhoto, read_boxes
 from capdet_d2.storage.files import file_digest, write_json
 from capdet_d2.storage.run_folder import FORMAT, RunFolder
 
@@ -52,9 +53,19 @@ def evaluate(
     classes: Sequence[str] | None = None,
     class_map: Sequence[tuple[str, str]] = (),
     tiles: int = 1,
+    split: str | None = None,
+    encoding: str | None = None,
+    training_photos: Path | None = None,
 ) -> tuple[Evaluation, list[Record]]:
-    """The scores on a COCO file or YOLO dataset, and the detections as COCO results with that file's own ids."""
-    collection = read_boxes(instances, images)
+    """The scores on COCO, YOLO or VOC boxes, and the detections as COCO results with the source's own ids.
+
+    The photos that a run's pseudo_boxes.json, given as `training_photos`, lists as trained on are left out.
+    """
+    collection = read_boxes(instances, images, purpose="evaluation", split=split, encoding=encoding)
+    for note in collection.splits.notes:
+        say(note)
+    if training_photos:
+        collection = _without_seen(collection, training_photos)
     truth, skipped, names = as_coco(collection), list(collection.skipped), list(classes or detector.classes)
     if not truth["annotations"]:
         raise CapdetError(f"{instances} has no box on these photos, so there is nothing to score against.")
@@ -103,6 +114,19 @@ def evaluate(
         skipped=[[item.file_name, item.reason] for item in skipped],
     )
     return evaluation, detections
+
+
+def _without_seen(collection: BoxedCollection, training_photos: Path) -> BoxedCollection:
+    seen = trained_on(training_photos, (entry.photo for entry in collection.photos))
+    unseen = [entry for entry in collection.photos if entry.photo.path not in seen]
+    names = [entry.photo.file_name for entry in collection.photos if entry.photo.path in seen]
+    if not unseen:
+        raise CapdetError(
+            f"The run trained on all of these photos ({examples(names)}), so scores on them would flatter it. "
+            "Give other photos or another --split, or score them anyway with --include-trained."
+        )
+    skipped = [Skipped(name, "the run trained on it (--include-trained keeps it)") for name in names]
+    return replace(collection, photos=unseen, skipped=collection.skipped + skipped)
 
 
 def save_evaluation(run: RunFolder, evaluation: Evaluation) -> None:

@@ -57,11 +57,13 @@ def gather_photos(cfg: CfgNode) -> TrainingPhotos:
     listed: dict[str, tuple[str, ...]] = {}
     boxed_classes: list[str] = []
     skipped = []
+    left_out: set[Path] = set()
     for name in cfg.DATASETS.TRAIN:
         dicts, metadata = dataset_dicts(name), MetadataCatalog.get(name)
         if summary := metadata.get("summary"):
             say(summary)
         skipped += metadata.get("skipped", [])
+        left_out |= {path.resolve() for path in metadata.get("left_out", [])}
         listed |= metadata.get("classes", {})
         for entry in dicts:
             photo = _as_photo(entry)
@@ -72,7 +74,8 @@ def gather_photos(cfg: CfgNode) -> TrainingPhotos:
                 captioned[photo.path.resolve()] = TrainingPhoto(photo)
         if dicts and "annotations" in dicts[0]:
             boxed_classes += metadata.thing_classes
-    entries = list((captioned | boxed).values())
+    # A photo that one source puts in the test split stays there, whatever another says.
+    entries = [entry for path, entry in (captioned | boxed).items() if path not in left_out]
     if not entries:
         raise CapdetError("There are no photos to train on. Name a dataset in DATASETS.TRAIN.")
     digests = gather_shares(list(prefetched(file_digest, [entry.photo.path for entry in own_share(entries)])))

@@ -7,7 +7,7 @@ from capdet_d2.readers.classes import ClassName, read_classes
 from capdet_d2.readers.collection import read_collection
 from capdet_d2.readers.folders import find_photos
 from capdet_d2.readers.photos import UnreadablePhoto, load_photo, photo_size
-from capdet_d2.readers.records import Collection, Photo, ReadOptions
+from capdet_d2.readers.records import Collection, NoCaptions, Photo, ReadOptions
 from capdet_d2.readers.text_files import read_json, read_text
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "ClassName",
     "Collection",
     "LabelledBox",
+    "NoCaptions",
     "Photo",
     "ReadOptions",
     "Skipped",

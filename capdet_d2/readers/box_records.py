@@ -1,17 +1,11 @@
-"""What the box readers return, and how they find their photos."""
+"""What the box readers return."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
-from capdet_d2.messages import Skipped
-from capdet_d2.readers.folders import list_files
+from capdet_d2.messages import Skipped, counted, describe_skipped
 from capdet_d2.readers.names import PhotoIndex
-from capdet_d2.readers.photos import UnreadablePhoto, photo_size
-from capdet_d2.readers.records import Photo
-
-NO_AREA = "box has no area inside the photo"
+from capdet_d2.readers.records import Photo, SplitChoice
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +15,11 @@ class LabelledBox:
     crowd: bool = False
     segmentation: Any = None  # COCO polygons or RLE.
     area: float | None = None  # As a COCO file states it, which decides small, medium and large in evaluation.
+
+    @property
+    def xywh(self) -> list[float]:
+        left, top, right, bottom = self.xyxy
+        return [left, top, right - left, bottom - top]
 
     def overlaps(self, photo: Photo) -> bool:
         left, top, right, bottom = self.xyxy
@@ -38,23 +37,34 @@ class BoxedCollection:
     photos: list[BoxedPhoto]  # Sorted by file name.
     categories: dict[int, str]  # By the file's own ids.
     skipped: list[Skipped]
+    splits: SplitChoice = field(default_factory=SplitChoice)
+
+    def summary(self) -> str:
+        """What is used, and what is skipped and why."""
+        count = sum(len(entry.boxes) for entry in self.photos)
+        lines = [f"Using {count:,} box{'' if count == 1 else 'es'} on {counted(len(self.photos), 'photo')}."]
+        if empty := sum(not entry.boxes for entry in self.photos):
+            lines.append(f"Kept as negatives: {counted(empty, 'photo')} without a box.")
+        return "\n".join(lines + self.splits.notes + describe_skipped(self.skipped))
 
 
-def locate_photos(
-    names: Iterable[str], images: Path, beside: Callable[[list[str]], PhotoIndex]
-) -> tuple[dict[str, Photo], list[Skipped]]:
-    """The photo for each name. `beside` lists the photos near the box file, given the names that `images` lacks."""
-    found, skipped = PhotoIndex(images, list_files(images)).match(names)
-    places = {name: (images, file_name) for name, file_name in found.items()}
-    if skipped:
-        missing = [item.file_name for item in skipped]
-        index = beside(missing)
-        places |= {name: (index.root, file_name) for name, file_name in index.match(missing)[0].items()}
-        skipped = [item for item in skipped if item.file_name not in places]
-    photos = {}
-    for name, (root, file_name) in places.items():
-        try:
-            photos[name] = Photo(file_name, root / file_name, *photo_size(root / file_name), captions=())
-        except UnreadablePhoto as error:
-            skipped.append(Skipped(file_name, error.reason))
-    return photos, skipped
+@dataclass(frozen=True, slots=True)
+class Drawing:
+    """The boxes that a source has for one photo, before the photo is looked for."""
+
+    name: str
+    boxes: list[LabelledBox]
+    in_fractions: bool = False  # Of the upright photo's size, in place of pixels.
+    stated_size: tuple[int | str, int | str] = ("", "")
+    image_id: int | None = None
+    split: str | None = None
+
+
+@dataclass(frozen=True)
+class Drawings:
+    """The result of every box format's reader."""
+
+    drawings: list[Drawing]
+    categories: dict[int, str]
+    beside: PhotoIndex  # The dataset's own photos.
+    skipped: list[Skipped] = field(default_factory=list)

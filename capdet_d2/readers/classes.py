@@ -17,11 +17,11 @@ class ClassName:
     synonyms: tuple[str, ...] = ()
 
 
-def read_classes(path: Path | str) -> list[ClassName]:
+def read_classes(path: Path | str, encoding: str | None = None) -> list[ClassName]:
     """One class a line, as `name` or `name: synonym, synonym`. A repeated name adds its synonyms to the first."""
     names: dict[str, str] = {}
     synonyms: dict[str, dict[str, str]] = {}
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+    for number, line in enumerate(read_text(path, encoding).split("\n"), 1):
         line = _tidied(line)
         if not line or line.startswith("#"):
             continue

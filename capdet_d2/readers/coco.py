@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.readers.splits import split_named
 
 
 def coco_id(value: Any) -> int | str:
@@ -30,3 +31,8 @@ def coco_images(data: Any, path: Path) -> dict[int | str, str]:
         if names.setdefault(coco_id(image["id"]), str(name)) != str(name):
             raise CapdetError(f"{path}: two photos have the id {image['id']!r}. Give each its own.")
     return names
+
+
+def coco_splits(data: dict[str, Any]) -> dict[int | str, str | None]:
+    """By id, for the photos that state one."""
+    return {coco_id(image["id"]): split_named(str(image["split"])) for image in data["images"] if "split" in image}

@@ -2,45 +2,39 @@
 
 import math
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.messages import Skipped
-from capdet_d2.readers.box_records import NO_AREA, BoxedCollection, BoxedPhoto, LabelledBox, locate_photos
-from capdet_d2.readers.coco import coco_id, coco_images, coco_list
-from capdet_d2.readers.limits import MAX_CLASSES
+from capdet_d2.readers.box_records import Drawing, Drawings, LabelledBox
+from capdet_d2.readers.coco import coco_id, coco_images, coco_list, coco_splits
 from capdet_d2.readers.names import PhotoIndex
-from capdet_d2.readers.photos import photo_orientation
-from capdet_d2.readers.records import Photo
 from capdet_d2.readers.text_files import read_json
 
 
-def read_coco_boxes(path: Path, images: Path) -> BoxedCollection:
-    data = read_json(path)
-    names = coco_images(data, path)
-    categories = _categories(data, path)
+def read_coco_boxes(path: Path, encoding: str | None) -> Drawings:
+    data = read_json(path, encoding)
+    names, categories, splits = coco_images(data, path), _categories(data, path), coco_splits(data)
     boxes = defaultdict(list)
     for number, annotation in enumerate(coco_list(data, "annotations", path), 1):
         boxes[coco_id(annotation.get("image_id"))].append(_box(annotation, categories, f"{path}, annotation {number}"))
-    photos, skipped = locate_photos(names.values(), images, lambda missing: _photos_beside(path, missing))
-    stated = {coco_id(image["id"]): (image.get("width"), image.get("height")) for image in data["images"]}
-    boxed: dict[Path, BoxedPhoto] = {}
-    for key, name in names.items():
-        if name not in photos:
-            continue
-        photo = replace(photos[name], image_id=key if isinstance(key, int) else None)
-        upright = _in_upright_frame(boxes[key], photo, *map(coco_id, stated[key]))
-        if upright is None:
-            skipped.append(
-                Skipped(photo.file_name, "boxes were drawn on a copy of another size (fix width and height)")
-            )
-            continue
-        boxed.setdefault(photo.path, BoxedPhoto(photo, [])).boxes.extend(box for box in upright if box.overlaps(photo))
-        skipped += [Skipped(photo.file_name, NO_AREA) for box in upright if not box.overlaps(photo)]
-    skipped += [Skipped(f"image_id {key}", "box for an id that 'images' lacks") for key in boxes if key not in names]
-    return BoxedCollection(list(boxed.values()), categories, skipped)
+    stated = {coco_id(own["id"]): (coco_id(own.get("width")), coco_id(own.get("height"))) for own in data["images"]}
+    drawings = [
+        Drawing(name, boxes[key], False, stated[key], key if isinstance(key, int) else None, splits.get(key))
+        for key, name in names.items()
+    ]
+    skipped = [Skipped(f"image_id {key}", "box for an id that 'images' lacks") for key in boxes if key not in names]
+    used = {box.category_id for own in boxes.values() for box in own}
+    return Drawings(drawings, _without_roots(categories, data, used), _photos_beside(path, names.values()), skipped)
+
+
+def _without_roots(categories: dict[int, str], data: dict[str, Any], used: set[int]) -> dict[int, str]:
+    """Roboflow lists the parent of its classes as a category without boxes, at times under a class's name."""
+    parents = {(coco_id(entry["id"]), str(entry.get("supercategory"))) for entry in data["categories"]}
+    roots = {parent for key, parent in parents if key in used} | {categories[key] for key in used}
+    return {key: name for key, name in categories.items() if key in used or name not in roots}
 
 
 def _categories(data: dict[str, Any], path: Path) -> dict[int, str]:
@@ -51,8 +45,6 @@ def _categories(data: dict[str, Any], path: Path) -> dict[int, str]:
             raise CapdetError(
                 f"{path}: each category needs a name and a whole number of its own as id, unlike {name!r}."
             )
-    if len(categories) > MAX_CLASSES:
-        raise CapdetError(f"{path} has more than the limit of {MAX_CLASSES:,} classes.")
     return categories
 
 
@@ -71,33 +63,10 @@ def _box(annotation: dict[str, Any], categories: dict[int, str], where: str) -> 
     return LabelledBox(category, (x, y, x + width, y + height), crowd, annotation.get("segmentation") or None, area)
 
 
-def _photos_beside(path: Path, names: list[str]) -> PhotoIndex:
+def _photos_beside(path: Path, names: Iterable[str]) -> PhotoIndex:
     """Only where labelling tools put them: the file's folder may be as large as a home folder."""
     relative = (PurePosixPath(name.replace("\\", "/")) for name in names)
     safe = [name for name in relative if not name.is_absolute() and ".." not in name.parts and len(str(name)) < 250]
-    candidates = (f"{folder}{name}" for name in safe for folder in ("", "images/", "data/"))
+    folders = [folder for folder in ("", "images/", "data/") if (path.parent / folder).is_dir()]
+    candidates = (f"{folder}{name}" for name in safe for folder in folders)
     return PhotoIndex(path.parent, [name for name in candidates if (path.parent / name).is_file()])
-
-
-def _in_upright_frame(
-    boxes: list[LabelledBox], photo: Photo, width: int | str, height: int | str
-) -> list[LabelledBox] | None:
-    """The stated size only hints at the frame that the boxes were drawn in. None if that frame is in doubt."""
-    if not isinstance(width, int) or not isinstance(height, int) or (width, height) == (photo.width, photo.height):
-        return boxes
-    if not boxes or any(box.xyxy[2] > width + 1 or box.xyxy[3] > height + 1 for box in boxes):
-        return boxes  # The stated size is simply wrong.
-    if (height, width) == (photo.width, photo.height) and (orientation := photo_orientation(photo.path)) >= 5:
-        return [_turned(box, orientation, photo) for box in boxes]
-    is_resized = math.isclose(width * photo.height, height * photo.width, rel_tol=0.01) and abs(width - photo.width) > 1
-    return None if is_resized else boxes
-
-
-def _turned(box: LabelledBox, orientation: int, photo: Photo) -> LabelledBox:
-    """From the stored pixels of a sideways photo (EXIF 5 to 8) to upright ones. The mask is left behind."""
-    top, left, bottom, right = box.xyxy
-    if orientation in (6, 7):
-        left, right = photo.width - right, photo.width - left
-    if orientation in (7, 8):
-        top, bottom = photo.height - bottom, photo.height - top
-    return replace(box, xyxy=(left, top, right, bottom), segmentation=None)

@@ -1,205 +1,245 @@
-"""Choosing a table's columns, and turning its rows into entries. Every tabular format ends here."""
+"""Choosing a table's columns. One is chosen only when it alone is plausible; otherwise the user is asked."""
 
-import ast
-import json
 import re
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.messages import Skipped, examples
-from capdet_d2.readers.names import PhotoIndex, fold
-from capdet_d2.readers.records import Entry, Reading, ReadOptions
+from capdet_d2.messages import examples
+from capdet_d2.readers.cells import Table, count_in, is_filled, name_in, texts_of
+from capdet_d2.readers.folders import is_photo_name
+from capdet_d2.readers.names import PhotoIndex, title_key, without_caption_number
+from capdet_d2.readers.records import AmbiguousInput, ReadOptions
+from capdet_d2.readers.splits import split_named
 
-_IMAGE_COLUMN = re.compile(r"(image|img|photo|picture|file)s?(file)?(name|path|id|url)?|(rel(ative)?)?path")
-# From the surest names to the least sure. Numbered columns, such as caption_1 and caption_2, are read together.
-_CAPTION_COLUMNS = (
-    re.compile(r"(image|photo)?captions?(text)?"),
-    re.compile(r"texts?|txt|(image|photo)?descriptions?|sentences?|comments?|alt(text)?|prompt|raw"),
+_IMAGE = re.compile(r"(image|img|photo|picture|file)s?(file)?(name|path|id|url|src)?|(rel(ative)?)?path")
+_CAPTION = re.compile(r"(image|photo)?captions?(text)?")
+_PROSE = re.compile(r"texts?|txt|(image|photo)?descriptions?|sentences?|(image)?alt(text)?|prompt|raw")
+_TAG = re.compile(r"(tag|keyword|label|class|category|species|animal|breed|object|choice)(e?s|names?)?|categories")
+_ROW_NUMBER = re.compile(r"|index|idx|unnamed|row|rownumber|n|nr|no")
+_REMARK = re.compile(r"comments?|notes?|remarks?")
+_BOOKKEEPING = re.compile(
+    r"id|uuid|(original|image)?(width|height)|size|[xy](min|max)|year|month|day|fold|price|site|location|presen(t|ce)|rating|score|count"
+    r"|total|confidence|status|errormessage|exif|source|licen[cs]e|copyright|author|photographer|annotator|reviewer"
+    r"|(is)?(reviewed|verified|checked|approved|published|done)|filepath|folder|directory|dir|subfolder|split|subset"
+    r"|(is|for)(train|training|val|valid|validation|test)(image)?"
 )
-_TAG_COLUMN = re.compile(r"tags?|keywords?|labels?|class(es|name)?|categor(y|ies)")
-_FOLDER_COLUMNS = ("filepath", "folder", "directory", "dir", "subfolder")
-_YES = {"1", "true", "yes", "y", "x", "✓", "✔", "wahr", "vrai", "verdadero", "ja", "oui"}
-_NO = {"", "0", "-1", "-", "false", "no", "n", "falsch", "faux", "falso", "nein", "non"}
-_NOT_TAGS = ("", "id", "index", "unnamed", "column")
-_SAMPLE_ROWS = 200
+_NUMBERED_THING = re.compile(r"(?i:[ _-](ids?|number|no|index))$|[a-z](Id|ID)$|^(img|sent|coco|image)ids?$")
+# Numbers, dates, addresses and digests.
+_NO_WORDS = re.compile(r"[\W\d_]*|\d{4}-\d\d-\d\dT[\d:.+-]+Z?|\w+://\S+|[0-9a-f-]{32,}")
+_SAMPLE_ROWS = 400
+_MOST_TAG_WORDS = 3
+_MOST_OBJECTS = 100
+
+
+def titled_image(title: str) -> bool:
+    return bool(_IMAGE.fullmatch(title_key(title)))
+
+
+def titled_text(title: str) -> bool:
+    return any(pattern.fullmatch(_unnumbered(title)) for pattern in (_CAPTION, _PROSE, _TAG))
 
 
 @dataclass(frozen=True)
-class Table:
-    path: Path
-    columns: list[str]
-    rows: Sequence[Sequence[Any]]  # Each as long as `columns`.
+class TextColumns:
+    """Either columns of text, or a column for each tag with yes, no or a count in its cells."""
+
+    table: Table
+    columns: list[int]
+    tagged: bool
+    literal: bool = False  # Each text is one tag, even if it holds a comma.
+    one_per_tag: bool = False
+
+    def texts(self, row: Sequence[Any]) -> tuple[str, ...]:
+        if self.one_per_tag:
+            return tuple(self.table.columns[column] for column in self.columns if count_in(row[column]))
+        return tuple(text for column in self.columns for text in texts_of(row[column]))
 
 
-def as_table(path: Path, records: list[Any]) -> Table:
-    for number, record in enumerate(records, 1):
-        if not isinstance(record, dict):
-            raise CapdetError(f'{path}: record {number} is not an object such as {{"file_name": …, "caption": …}}.')
-    columns = list(dict.fromkeys(key for record in records for key in record))
-    return Table(path, columns, [tuple(record.get(key) for key in columns) for record in records])
+class _Candidate:
+    """A column, or numbered ones such as caption_1 and caption_2, and what its title and cells suggest."""
+
+    def __init__(self, table: Table, columns: list[int]) -> None:
+        self.table, self.columns = table, columns
+        self.title = table.columns[columns[0]]
+        self.key = _unnumbered(self.title)
+        self.cells = [row[column] for column in columns for row in table.rows if row[column] not in (None, "", [])]
+        self.sample = [text for cell in _spread(self.cells) for text in texts_of(cell)]
+        self.is_class_column = self.title in table.class_columns
+        self.titled_tags = self.is_class_column or bool(_TAG.fullmatch(self.key))
+        self.is_titled = self.titled_tags or titled_text(self.title)
+
+    @cached_property
+    def is_constant(self) -> bool:
+        rows = self.table.rows
+        return len(rows) > 1 and all(row[column] == rows[0][column] for column in self.columns for row in rows)
+
+    @cached_property
+    def holds_counts(self) -> bool:
+        """Yes and no, or how many a photo shows. A few other cells are faults, which reading the rows reports."""
+        counts = [count for count in map(count_in, self.sample) if count is not None]
+        is_numbering = len(counts) >= 5 and all(first < second for first, second in pairwise(counts))
+        is_plain = not self.is_class_column and not any(isinstance(cell, list) for cell in self.cells[:1])
+        return (
+            is_plain
+            and len(counts) * 2 > sum(map(is_filled, self.sample))
+            and min(counts) < _MOST_OBJECTS
+            and not is_numbering
+        )
+
+    @cached_property
+    def holds_words(self) -> bool:
+        words = [text for text in self.sample if not _NO_WORDS.fullmatch(text) and not _is_file_name(text)]
+        is_split = all(map(split_named, self.sample))
+        return self.is_class_column or (len(words) * 2 > len(self.sample) and not is_split and not self.holds_counts)
+
+    @property
+    def holds_sentences(self) -> bool:
+        pieces = [piece for text in self.sample for piece in re.split("[,;|]", text)]
+        return sum(len(piece.split()) for piece in pieces) > _MOST_TAG_WORDS * len(pieces)
+
+    @property
+    def is_bookkeeping(self) -> bool:
+        return bool(_BOOKKEEPING.fullmatch(self.key) or _NUMBERED_THING.search(self.title.strip()))
+
+    def as_text(self) -> TextColumns:
+        return TextColumns(self.table, self.columns, self.titled_tags, literal=self.is_class_column)
 
 
-def column_key(name: str) -> str:
-    """A column's name without case, spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", fold(name))
-
-
-def is_usual_column(name: str) -> bool:
-    return is_text_column(name) or bool(_IMAGE_COLUMN.fullmatch(column_key(name)))
-
-
-def is_text_column(name: str) -> bool:
-    return any(pattern.fullmatch(_unnumbered(name)) for pattern in (*_CAPTION_COLUMNS, _TAG_COLUMN))
-
-
-def texts_of(cell: Any) -> tuple[str, ...]:
-    """The non-empty texts in a cell, which may hold a list."""
-    if isinstance(cell, str):
-        cell = cell.strip()
-        if cell.startswith(('["', "['")) or cell == "[]":  # A list that pandas or a script wrote into one cell.
-            for parse in (json.loads, ast.literal_eval):
-                with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                    return texts_of(parse(cell))
-        return (cell,) if cell else ()
-    if isinstance(cell, list | tuple):
-        return tuple(text for item in cell for text in texts_of(item))
-    if isinstance(cell, dict):
-        keys = [key for key in cell if any(pattern.fullmatch(column_key(str(key))) for pattern in _CAPTION_COLUMNS)]
-        if not keys:
-            raise CapdetError(f"Expected text, but found an object with the keys {examples(map(str, cell), 10)}.")
-        return texts_of(cell[keys[0]])
-    return () if cell is None or cell != cell else (str(cell),)  # NaN is how pandas writes an empty cell.
-
-
-def read_table(table: Table, index: PhotoIndex, options: ReadOptions) -> Reading:
-    if not table.rows:
-        raise CapdetError(f"{table.path} has no rows. It needs one a caption, with the photo's name and the text.")
-    image = _image_column(table, index, options)
-    others = [column for column in range(len(table.columns)) if column != image]
-    chosen, tagged = text_columns(table, others, options)
-    flags = []
-    if not chosen:
-        # Judge by the rows of photos, which leaves out a row of totals.
-        photo_rows = replace(table, rows=[row for row in table.rows if _name_in(row[image]) in index] or table.rows)
-        flags = _flag_columns(photo_rows, others, options)
-        chosen = [] if flags else _only_text_column(photo_rows, others)
-    folder = next((column for column in others if column_key(table.columns[column]) in _FOLDER_COLUMNS), None)
-    entries, skipped = [], []
-    for row in table.rows:
-        name = _name_in(row[image])
-        texts = tuple(text for column in chosen for text in texts_of(row[column]))
-        texts += tuple(table.columns[column] for column in flags if _flag(row[column]) in _YES)
-        if folder is not None and row[folder] and f"{row[folder]}/{name}" in index:
-            name = f"{row[folder]}/{name}"
-        if name:
-            entries.append(Entry(name, texts))
-        elif texts:
-            skipped.append(Skipped(texts[0], "row names no photo"))
-    used = examples([table.columns[column] for column in (image, *chosen, *flags)], 8)
-    return Reading(f"{table.path.name} (columns: {used})", entries, tagged or bool(flags), skipped, literal=bool(flags))
-
-
-def text_columns(table: Table, columns: list[int], options: ReadOptions) -> tuple[list[int], bool]:
-    """The columns whose names say that they hold the text, and whether it is tags."""
+def choose_text(table: Table, columns: Iterable[int], options: ReadOptions) -> TextColumns:
+    """The captions or tags, among `columns`."""
     if options.caption_column:
-        chosen = [_named(table, options.caption_column, "--caption-column")]
-        return chosen, bool(_TAG_COLUMN.fullmatch(_unnumbered(table.columns[chosen[0]])))
-    for pattern in (_TAG_COLUMN, *_CAPTION_COLUMNS) if options.tags else (*_CAPTION_COLUMNS, _TAG_COLUMN):
-        named = [column for column in columns if pattern.fullmatch(_unnumbered(table.columns[column]))]
-        chosen = [column for column in named if any(row[column] not in (None, "") for row in table.rows)]
-        if len({_unnumbered(table.columns[column]) for column in chosen}) > 1:
-            _refuse(table, "several columns could hold the captions", "--caption-column")
-        if chosen:
-            return chosen, pattern is _TAG_COLUMN
-    return [], False
+        return _named_text(table, options.caption_column)
+    single = [_Candidate(table, [column]) for column in columns]
+    tag_columns = _tag_columns(single)
+    numbered = defaultdict(list)
+    for own in single:
+        if own.columns[0] not in tag_columns and (own.is_titled or (own.holds_words and not own.is_bookkeeping)):
+            numbered[own.key if own.is_titled else own.columns[0]].append(own)
+    candidates = [_merged(group) for group in numbered.values()]
+    # One value throughout is no label, though a few photos may well share their caption.
+    candidates = [own for own in candidates if not own.is_constant or (own.is_titled and not own.titled_tags)]
+    candidates = [own for own in candidates if own.sample or _CAPTION.fullmatch(own.key)]
+    if options.tags and (tag_columns or not all(own.holds_sentences for own in candidates)):
+        candidates = [own for own in candidates if not own.holds_sentences]
+    plausible = _most_plausible(candidates, len(table.rows) if tag_columns else 0, options)
+
+    if len(plausible) == 1 and plausible[0].sample and (not tag_columns or _is_evident(plausible[0])):
+        return plausible[0].as_text()
+    if tag_columns and not plausible:
+        return TextColumns(table, tag_columns, tagged=True, literal=True, one_per_tag=True)
+    if not any(own.sample for own in plausible):
+        cause = "the captions are missing or empty, or the same for every photo"
+        _refuse(table, cause, "--caption-column", range(len(table.columns)), CapdetError)
+    shown = sorted([own.columns[0] for own in plausible] + tag_columns)
+    several = ", or several that are each a tag as NAME,NAME or FIRST..LAST" if tag_columns else ""
+    _refuse(table, "several columns could hold the captions or tags", f"--caption-column{several}", shown)
 
 
-def _image_column(table: Table, index: PhotoIndex, options: ReadOptions) -> int:
+def _merged(group: list[_Candidate]) -> _Candidate:
+    if len(group) == 1:
+        return group[0]
+    return _Candidate(group[0].table, [own.columns[0] for own in group if own.sample] or group[0].columns)
+
+
+def _tag_columns(single: list[_Candidate]) -> list[int]:
+    """Those that each stand for one tag. Among them, "text" or "label" is the name of a class like any other."""
+    counts = [own for own in single if own.holds_counts and not own.is_constant and not own.is_bookkeeping]
+    counts = [own for own in counts if not _ROW_NUMBER.fullmatch(own.key) and not re.match(r"column \d", own.title)]
+    untitled = sum(not own.is_titled for own in counts)
+    # Beside a single yes/no column, "label" is more likely the number of a class.
+    return [own.columns[0] for own in counts if untitled >= own.is_titled + own.titled_tags]
+
+
+def _is_evident(candidate: _Candidate, fullest: int = 0) -> bool:
+    """Whether both the title and the cells say that this is the text."""
+    is_full = len(candidate.cells) * 2 >= fullest
+    return candidate.is_titled and candidate.holds_words and not candidate.is_constant and is_full
+
+
+def _most_plausible(candidates: list[_Candidate], tag_rows: int, options: ReadOptions) -> list[_Candidate]:
+    filled = [min(len(own.cells), len(own.table.rows)) for own in candidates if not own.is_constant]
+    fullest = max([tag_rows, *filled])
+    if evident := [own for own in candidates if _is_evident(own, fullest)]:
+        asked_for = [own for own in evident if (own.titled_tags if options.tags else _CAPTION.fullmatch(own.key))]
+        return asked_for or evident
+    return [own for own in candidates if not _REMARK.fullmatch(own.key) or len(own.cells) * 2 >= fullest]
+
+
+def _named_text(table: Table, names: str) -> TextColumns:
+    if title_key(names) in map(title_key, table.columns):
+        columns = [_named(table, names, "--caption-column")]
+    else:
+        ranges = [[_named(table, end, "--caption-column") for end in part.split("..")] for part in names.split(",")]
+        columns = [column for ends in ranges for column in range(min(ends), max(ends) + 1)]
+    single = [_Candidate(table, [column]) for column in columns]
+    if any(own.holds_counts and not own.is_titled for own in single) and not any(own.holds_words for own in single):
+        return TextColumns(table, columns, tagged=True, literal=True, one_per_tag=True)
+    return TextColumns(table, columns, all(own.titled_tags for own in single), single[0].is_class_column)
+
+
+def choose_image(table: Table, index: PhotoIndex, options: ReadOptions) -> int:
+    """The column that names the photos."""
     if options.image_column:
         return _named(table, options.image_column, "--image-column")
-    sample = table.rows[:: max(1, len(table.rows) // _SAMPLE_ROWS)]
-    ranks = []
-    for column, title in enumerate(table.columns):
-        names = [_name_in(row[column]) for row in sample]
-        found = [name for name in names if name in index]
-        # A row number can fit a numbered photo by chance, so whole names and usual titles come first.
-        whole = any("." in name for name in found)
-        ranks.append((whole, bool(found), bool(_IMAGE_COLUMN.fullmatch(column_key(title))), len(found)))
-    best = [column for column, rank in enumerate(ranks) if rank == max(ranks)]
-    if not any(max(ranks)):
-        _refuse(table, f"no column names a photo in {index.root}", "--image-column")
-    meanings = set()
-    for column in best:
-        names = [_name_in(row[column]) for row in sample]
-        found_names = index.match(names)[0]
-        meanings.add(tuple(found_names.get(name) for name in names))
-    if len(meanings) > 1:
-        _refuse(table, "several columns name photos", "--image-column")
+    sample, titles = _spread(table.rows), table.columns
+    names = [[name_in(row[column]) for row in sample] for column in range(len(titles))]
+    found = [{name for name in own if name in index} for own in names]
+    ranks = {}
+    for column, title in enumerate(titles):
+        # Numbers fit numbered photos by chance, so whole names and usual titles come first.
+        are_numbers = all(map(_is_plain_number, found[column]))
+        if not (are_numbers and (_ROW_NUMBER.fullmatch(_unnumbered(title)) or titled_text(title))):
+            is_whole = any("." in name for name in found[column])
+            has_files = any(_is_file_name(name) and "://" not in name for name in names[column])
+            ranks[column] = is_whole, not are_numbers, has_files or bool(found[column]), titled_image(title)
+    best = [column for column, rank in ranks.items() if rank == max(ranks.values()) and any(rank)]
+    if not best:
+        _refuse(table, f"no column names a photo in {index.root}", "--image-column", range(len(titles)), CapdetError)
+    most = max(len(found[column]) for column in best)
+    # Names with an extension that are not found speak against numbers that are.
+    best = [column for column in best if len(found[column]) * 2 > most or _is_file_name(names[column][0])] or best
+    matches = [index.match(names[column])[0] for column in best]
+    if len({tuple(map(own.get, names[column])) for column, own in zip(best, matches, strict=True)}) > 1:
+        _refuse(table, "several columns could name the photos", "--image-column", best)
     return best[0]
-
-
-def _flag_columns(table: Table, columns: list[int], options: ReadOptions) -> list[int]:
-    """The columns of a table that has one for each tag, with yes or no in the cells."""
-    flags, faults, has_prose = [], [], False
-    for column in columns:
-        if _unnumbered(table.columns[column]) in _NOT_TAGS:
-            continue
-        cells = [_flag(row[column]) for row in table.rows]
-        odd = [cell for cell in cells if cell not in _YES and cell not in _NO]
-        is_numbering = len(set(cells)) == len(cells) and all(map(str.isdecimal, cells))
-        if not odd:
-            flags += [] if _YES.isdisjoint(cells) else [column]
-        elif len(odd) * 2 <= len(cells) and not _YES.isdisjoint(cells) and not is_numbering:
-            faults.append(f"the tag column '{examples([table.columns[column]])}' holds '{examples(odd[:1])}'")
-        else:
-            has_prose = has_prose or any(" " in cell for cell in odd)
-    if has_prose and not options.tags:
-        if len(flags) > 1:
-            _refuse(table, "it has both text and columns of tags (to use these, add --tags)", "--caption-column")
-        return []
-    if faults:
-        _refuse(table, f"{faults[0]}, where 1 or 0 is expected", "--caption-column")
-    return flags
-
-
-def _only_text_column(table: Table, columns: list[int]) -> list[int]:
-    worded = [column for column in columns if any(re.search(r"[^\W\d]", _flag(row[column])) for row in table.rows)]
-    if not worded or any(_CAPTION_COLUMNS[0].fullmatch(_unnumbered(title)) for title in table.columns):
-        _refuse(table, "the captions are missing or empty", "--caption-column")
-    if len(worded) > 1:
-        _refuse(table, "cannot tell which column holds the captions", "--caption-column")
-    return worded
 
 
 def _named(table: Table, name: str, flag: str) -> int:
     if name in table.columns:
         return table.columns.index(name)
-    keys = [column_key(column) for column in table.columns]
-    if column_key(name) not in keys:
-        _refuse(table, f"there is no column '{name}'", flag)
-    return keys.index(column_key(name))
+    keys = [title_key(column) for column in table.columns]
+    if title_key(name) not in keys:
+        _refuse(table, f"there is no column '{name}'", flag, range(len(keys)), CapdetError)
+    return keys.index(title_key(name))
 
 
-def _refuse(table: Table, cause: str, flag: str) -> NoReturn:
-    raise CapdetError(f"{table.path}: {cause}. Its columns are: {examples(table.columns, 40)}. Name one with {flag}.")
+def _refuse(
+    table: Table, cause: str, flag: str, columns: Sequence[int], error: type[CapdetError] = AmbiguousInput
+) -> NoReturn:
+    lines = [f"{table.path}: {cause}. Name one with {flag}."]
+    for column in columns[:40]:
+        cells = (str(row[column])[:40] for row in _spread(table.rows) if row[column] not in (None, ""))
+        lines.append(f"  {examples([table.columns[column]])}: {examples(dict.fromkeys(cells)) or '(empty)'}")
+    raise error("\n".join(lines))
 
 
-def _unnumbered(name: str) -> str:
-    return column_key(name).rstrip("0123456789")
+def _spread(items: Sequence[Any]) -> Sequence[Any]:
+    return items[:: max(1, len(items) // _SAMPLE_ROWS)]
 
 
-def _name_in(cell: Any) -> str:
-    cell = cell.get("path") if isinstance(cell, dict) else cell  # The datasets library's image column.
-    return str(cell).strip() if isinstance(cell, str | int) else ""
+def _unnumbered(title: str) -> str:
+    return title_key(title).rstrip("0123456789")
 
 
-def _flag(cell: Any) -> str:
-    text = "" if cell is None else str(cell).strip().lower()
-    with suppress(ValueError, OverflowError):  # Spreadsheets also write 1 as 1.00 or 1,0.
-        if (number := float(text.replace(",", "."))) == int(number):
-            return str(int(number))
-    return text
+def _is_file_name(text: str) -> bool:
+    return is_photo_name(without_caption_number(text))
+
+
+def _is_plain_number(name: str) -> bool:
+    """A padded number, such as 00017, was made to name a file."""
+    return name.isdecimal() and (len(name) == 1 or name[0] != "0")

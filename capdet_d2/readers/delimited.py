@@ -3,29 +3,23 @@
 import csv
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.messages import Skipped
-from capdet_d2.readers.columns import Table, column_key, is_text_column, is_usual_column, read_table
-from capdet_d2.readers.folders import PHOTO_SUFFIXES, is_photo_name
-from capdet_d2.readers.names import PhotoIndex, without_caption_number
-from capdet_d2.readers.records import Reading, ReadOptions
+from capdet_d2.readers.cells import Table
+from capdet_d2.readers.columns import titled_text
+from capdet_d2.readers.folders import PHOTO_SUFFIXES
+from capdet_d2.readers.headers import TOP_ROWS, Row, find_header, has_extension, known_columns
+from capdet_d2.readers.names import PhotoIndex
+from capdet_d2.readers.records import ReadOptions
 
 _SEPARATORS = "\t,;|"
-_TOP_ROWS = 100
 _PHOTO_NAME = rf"\S[^\n]{{0,255}}?(?:{'|'.join(map(re.escape, PHOTO_SUFFIXES))})(?:#\d+)?"
 
 
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-
-def read_delimited(path: Path, text: str, index: PhotoIndex, options: ReadOptions) -> Reading:
+def read_delimited(path: Path, text: str, index: PhotoIndex, options: ReadOptions) -> Table:
     lines = re.findall(r"[^\n]*\n|[^\n]+", text)
     separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate, index, options))
     if not any(_fit(lines, separator, index, options)[:2]):
@@ -33,10 +27,10 @@ def read_delimited(path: Path, text: str, index: PhotoIndex, options: ReadOption
         spaced = [re.sub(rf"(?i)^({_PHOTO_NAME}):? +", "\\1\t", line, count=1) for line in lines]
         if spaced != lines:
             lines, separator = spaced, "\t"
-    top = list(islice(_rows(lines, separator), _TOP_ROWS))
+    top = list(islice(_rows(lines, separator), TOP_ROWS))
     if not top:
         raise CapdetError(f"{path} is empty. It needs a row for each caption, with the photo's name and the text.")
-    header, start = _find_header(top, index, options)
+    header, start = find_header(top, index, options)
     columns = [cell.strip() for cell in header] or [f"column {n + 1}" for n in range(_width(top, start))]
     while not columns[-1] and not any(cell.strip() for row in top for cell in row.cells[len(columns) - 1 :]):
         columns.pop()
@@ -45,15 +39,14 @@ def read_delimited(path: Path, text: str, index: PhotoIndex, options: ReadOption
         if line < start or cells == header:  # Joined files repeat their header.
             continue
         if len(cells) > len(columns):
-            cells = _without_overflow(_Row(line, cells), columns, separator, path, bool(header))
+            cells = _without_overflow(Row(line, cells), columns, separator, path, bool(header))
         elif len(cells) < len(columns) and separator == "|":
             skipped.append(Skipped(f"line {line}", "row has too few cells"))
         rows.append(cells + [""] * (len(columns) - len(cells)))
-    source = read_table(Table(path, columns, rows), index, options)
-    return replace(source, skipped=source.skipped + skipped)
+    return Table(path, columns, rows, skipped=skipped)
 
 
-def _rows(lines: list[str], separator: str) -> Iterator[_Row]:
+def _rows(lines: list[str], separator: str) -> Iterator[Row]:
     """Rows that are not blank. A quotation mark that does not enclose a cell is part of the text."""
     next_row = re.compile(rf"(?i)\n\"?{_PHOTO_NAME}\"? *{re.escape(separator)}")
     position = 0
@@ -71,7 +64,7 @@ def _rows(lines: list[str], separator: str) -> Iterator[_Row]:
             cells = [_unquoted(cell) for cell in lines[start].rstrip("\n").split(separator)]
         position += reader.line_num if sound else 1
         if any(cell.strip() for cell in cells):
-            yield _Row(start + 1, cells)
+            yield Row(start + 1, cells)
 
 
 def _unquoted(cell: str) -> str:
@@ -81,40 +74,17 @@ def _unquoted(cell: str) -> str:
 
 def _fit(lines: list[str], separator: str, index: PhotoIndex, options: ReadOptions) -> tuple[int, int, int]:
     """How well a separator sets apart the column names and the photos' names at the top of the file."""
-    rows = [cells for _, cells in islice(_rows(lines[: 10 * _TOP_ROWS], separator), _TOP_ROWS) if len(cells) > 1]
+    rows = [cells for _, cells in islice(_rows(lines[: 10 * TOP_ROWS], separator), TOP_ROWS) if len(cells) > 1]
     names = [[cell for cell in cells if _names_photo(cell, index)] for cells in rows]
     found = sum(any(cell in index for cell in cells) for cells in names)
-    return found + sum(map(bool, names)), max((_known_columns(cells, options) for cells in rows), default=0), len(rows)
-
-
-def _has_extension(cell: str) -> bool:
-    return is_photo_name(without_caption_number(cell.strip()))
+    return found + sum(map(bool, names)), max((known_columns(cells, options) for cells in rows), default=0), len(rows)
 
 
 def _names_photo(cell: str, index: PhotoIndex) -> bool:
-    return not re.search("[\t;|]", cell) and (_has_extension(cell) or cell in index)
+    return not re.search("[\t;|]", cell) and (has_extension(cell) or cell in index)
 
 
-def _known_columns(cells: list[str], options: ReadOptions) -> int:
-    given = {column_key(name) for name in (options.image_column, options.caption_column) if name}
-    return sum(is_usual_column(cell) or column_key(cell) in given for cell in cells)
-
-
-def _find_header(top: list[_Row], index: PhotoIndex, options: ReadOptions) -> tuple[list[str], int]:
-    """The header's cells, empty if there is none, and the line on which the data starts."""
-    wide = [row for row in top if sum(bool(cell.strip()) for cell in row.cells) > 1] or top
-    # Names without an extension count only if there are no others: a column "cat" is not the photo cat.jpg.
-    data = [row for row in top if any(map(_has_extension, row.cells))] or [
-        row for row in wide if not _known_columns(row.cells, options) and any(cell in index for cell in row.cells)
-    ]
-    above = [row for row in wide if row.line < data[0].line] if data else wide
-    if not above:
-        return [], data[0].line
-    header = max(reversed(above) if data else above, key=lambda row: _known_columns(row.cells, options))
-    return header.cells, header.line + 1
-
-
-def _width(top: list[_Row], start: int) -> int:
+def _width(top: list[Row], start: int) -> int:
     """Columns of a table without a header. In `a.jpg,red, round` the space shows that the caption goes on."""
     rows = [cells for line, cells in top if line >= start and len(cells) > 1]
     widths = [
@@ -124,12 +94,12 @@ def _width(top: list[_Row], start: int) -> int:
     return min(widths, default=1)
 
 
-def _without_overflow(row: _Row, columns: list[str], separator: str, path: Path, has_header: bool) -> list[str]:
+def _without_overflow(row: Row, columns: list[str], separator: str, path: Path, has_header: bool) -> list[str]:
     """A typed caption may hold the separator without quotation marks; in the last column that is unambiguous."""
     cells, last = row.cells, len(columns) - 1
     while len(cells) > len(columns) and not cells[-1].strip():
         cells = cells[:-1]
-    if len(cells) > len(columns) > 2 and has_header and list(filter(is_text_column, columns)) != columns[last:]:
+    if len(cells) > len(columns) > 2 and has_header and list(filter(titled_text, columns)) != columns[last:]:
         raise CapdetError(
             f"{path}, line {row.line}: {len(cells)} cells under {len(columns)} columns. "
             f"Put quotation marks around text that holds {separator!r}."

@@ -14,6 +14,7 @@ from capdet_d2.readers.folders import is_photo_name
 
 NOT_FOUND = "photo not found"
 AMBIGUOUS = "name does not single out one photo (give its folder and extension)"
+_UPLOAD = re.compile(r"(?:^|/)upload/(?:\d+/)?(?:[0-9a-f]{8}-)?([^/]+)$")  # Where Label Studio keeps its copies.
 
 
 class _Candidates(NamedTuple):
@@ -25,16 +26,28 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
+def title_key(title: str) -> str:
+    """The name of a column, folder or tag without case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", fold(title))
+
+
 def without_caption_number(name: str) -> str:
     """Flickr's token files write `dog.jpg#0`."""
     return re.sub(r"#\d+$", "", name)
 
 
 def _cleaned(name: str) -> str:
-    name = name.strip().replace("\\", "/")
-    if "://" in name:
-        name = unquote(name.partition("?")[0])
-    return "/".join(part for part in name.split("/") if part not in ("", "."))
+    return "/".join(part for part in name.strip().replace("\\", "/").split("/") if part not in ("", "."))
+
+
+def _from_address(name: str) -> str:
+    """The path in a URL. Label Studio gives a local file's path as the query `d`."""
+    path, _, query = name.partition("?")
+    return unquote(query.removeprefix("d=").partition("&")[0] if query.startswith("d=") else path)
+
+
+def _as_uploaded(name: str) -> str:
+    return re.sub(r"[^-\w.]", "", fold(name).rpartition("/")[2].replace(" ", "_"))
 
 
 def _stem(name: str) -> str:
@@ -79,7 +92,16 @@ class PhotoIndex:
     def _candidates(self, name: str) -> _Candidates:
         if name in self.file_names:
             return _Candidates([name], exact=True)
-        name = _cleaned(without_caption_number(name.strip()))
+        name = without_caption_number(name.strip())
+        candidates = self._by_spelling(_cleaned(name))
+        if not candidates.file_names and ("%" in name or "?" in name):
+            name = _from_address(name)
+            candidates = self._by_spelling(_cleaned(name))
+        if not candidates.file_names and (upload := _UPLOAD.search(name)):
+            return _Candidates(self._by_upload_name.get(_as_uploaded(upload[1]), []), exact=False)
+        return candidates
+
+    def _by_spelling(self, name: str) -> _Candidates:
         if name in self.file_names:
             return _Candidates([name], exact=True)
         parts = fold(name).split("/")[-64:]
@@ -99,6 +121,10 @@ class PhotoIndex:
     @cached_property
     def _folders(self) -> set[str]:
         return {part for name in self.file_names for part in fold(name).split("/")[:-1]}
+
+    @cached_property
+    def _by_upload_name(self) -> dict[str, list[str]]:
+        return _grouped((_as_uploaded(name), name) for name in self.file_names)
 
     @cached_property
     def _by_path(self) -> dict[str, list[str]]:

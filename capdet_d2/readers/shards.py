@@ -11,15 +11,17 @@ from typing import NamedTuple
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.messages import Skipped, counted
-from capdet_d2.readers.columns import as_table, text_columns, texts_of
+from capdet_d2.readers.encodings import decode
 from capdet_d2.readers.folders import is_hidden, is_photo_name
 from capdet_d2.readers.limits import MAX_SHARD_MEMBER_BYTES, MAX_SIDECAR_BYTES
 from capdet_d2.readers.records import Entry, Reading, ReadOptions
-from capdet_d2.readers.text_files import decode, lines_of, parse_json
+from capdet_d2.readers.sidecars import texts_in_record
+from capdet_d2.readers.splits import split_of_file
+from capdet_d2.readers.text_files import lines_of, parse_json
 from capdet_d2.readers.unpacked import safe_name, unpack_photo, unpacked_dir
 from capdet_d2.storage import files
 
-_VERSION = 1
+_VERSION = 2
 
 
 class _Sample(NamedTuple):
@@ -40,9 +42,10 @@ def read_shards(root: Path, names: list[str], options: ReadOptions) -> Reading:
     entries, skipped, unpacked = [], [], {}
     for shard, (samples, faults) in contents.items():
         skipped += faults
+        split = split_of_file(shard)
         for sample in samples:
             name = sample.name if uses[sample.name] == 1 else f"{shard}/{sample.name}"
-            entries.append(Entry(name, tuple(sample.texts)))
+            entries.append(Entry(name, tuple(sample.texts), split=split))
             unpacked[name] = unpacked_dir() / sample.stored
     return Reading(counted(len(names), "WebDataset shard"), entries, skipped=skipped, unpacked=unpacked)
 
@@ -50,7 +53,8 @@ def read_shards(root: Path, names: list[str], options: ReadOptions) -> Reading:
 def _read_once(path: Path, options: ReadOptions) -> tuple[list[_Sample], list[Skipped]]:
     if not path.is_file():
         raise CapdetError(f"Cannot read {path}: no such file. Check the path.")
-    key = repr((_VERSION, path.resolve(), path.stat().st_size, path.stat().st_mtime_ns, options))
+    choices = options.encoding, options.caption_column, options.tags
+    key = repr((_VERSION, path.resolve(), path.stat().st_size, path.stat().st_mtime_ns, choices))
     listing = unpacked_dir() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
     with suppress(OSError, ValueError, TypeError):  # A missing or damaged entry is made again.
         stored_samples, faults = json.loads(listing.read_bytes())
@@ -103,6 +107,4 @@ def _captions(shard: Path, stem: str, texts: dict[str, bytes], options: ReadOpti
     if record not in texts:
         return []
     where = shard / record
-    table = as_table(where, [parse_json(decode(texts[record], where, options.encoding), where)])
-    columns, _ = text_columns(table, list(range(len(table.columns))), options)
-    return list(texts_of([table.rows[0][column] for column in columns]))
+    return list(texts_in_record(where, parse_json(decode(texts[record], where, options.encoding), where), options))

@@ -1,59 +1,66 @@
-"""Tags that need no file of captions: the names of folders, and keywords in the photos."""
+"""Tags: from the names of folders, and from the lists that people type."""
 
-from contextlib import suppress
-from pathlib import Path
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 
-from defusedxml import ElementTree
-from PIL import ImageFile, IptcImagePlugin
+from capdet_d2.messages import examples
+from capdet_d2.readers.folders import folder_of
+from capdet_d2.readers.layout import find_places
+from capdet_d2.readers.names import PhotoIndex, title_key
+from capdet_d2.readers.records import AmbiguousInput, Entry, Reading, ReadOptions
 
-from capdet_d2.errors import CapdetError
-from capdet_d2.messages import Skipped
-from capdet_d2.readers.names import PhotoIndex
-from capdet_d2.readers.photos import UnreadablePhoto, open_photo
-from capdet_d2.readers.records import Entry, Reading
-from capdet_d2.readers.sidecars import find_sidecars
-from capdet_d2.readers.text_files import decode
-
-_LAYOUT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing", "images", "photos", "data"}
-_XMP_KEYWORDS = ".//{http://purl.org/dc/elements/1.1/}subject//{http://www.w3.org/1999/02/22-rdf-syntax-ns#}li"
-_IPTC_KEYWORDS = (2, 25)
+_NONE = re.compile(r"no|none|nothing|empty|blank|backgrounds?|negatives?|no(findings?|objects?|animals?|defects?)")
+_UNKNOWN = re.compile(r"unknown|un(labell?ed|sorted|tagged|classified|categori[sz]ed)|todo|na|nan|null")
+_SEPARATORS = r"[,;|\n]"
 
 
-def read_folder_tags(index: PhotoIndex) -> Reading:
-    """Each folder on the way to a photo is a tag, except those, such as `train`, that only lay out a dataset."""
-    entries = [
-        Entry(name, tuple(folder for folder in name.split("/")[:-1] if folder.lower() not in _LAYOUT_FOLDERS))
-        for name in index.file_names
-    ]
+def read_folder_tags(index: PhotoIndex, options: ReadOptions, known: Collection[str]) -> Reading:
+    """Each class folder on the way to a photo is a tag. `known` has the `title_key` of the user's classes."""
+    places = find_places(index.file_names)
+    doubtful = {name for place in places.values() for name in place.doubtful}
+    if doubtful and not known and not options.tags_from:
+        raise AmbiguousInput(
+            f"In {index.root}, the folder {examples(sorted(doubtful))} stands beside folders of classes, but may hold "
+            "unlabelled photos. List the classes with --classes, or take it as one with --tags-from folders."
+        )
+    tags = {name: places[folder_of(name)].classes for name in index.file_names}
+    # A folder that holds every photo tells none apart.
+    no_tags = set.intersection(*map(set, set(tags.values()))) if tags else set()
+    no_tags |= {name for name in doubtful if known and title_key(name) not in known}
+    entries = [Entry(name, tuple(tag for tag in own if tag not in no_tags)) for name, own in tags.items()]
     return Reading("folder names", entries, tagged=True, literal=True)
 
 
-def read_keywords(files: list[str], index: PhotoIndex) -> Reading:
-    """XMP and IPTC keywords in each photo, and those in an .xmp file beside it."""
-    sidecars = find_sidecars(index.file_names, files, (".xmp",))
-    entries, skipped = [], []
-    for name in index.file_names:
-        try:
-            keywords = _keywords(index.root / name, index.root / sidecars[name] if name in sidecars else None)
-            entries.append(Entry(name, tuple(word.strip() for word in keywords if word.strip())))
-        except UnreadablePhoto:
-            entries.append(Entry(name, ()))  # Counted with its cause when the sizes are read.
-        except (CapdetError, SyntaxError, ValueError, LookupError, OSError):
-            skipped.append(Skipped(name, "keywords are damaged"))
-    return Reading("XMP and IPTC keywords", entries, tagged=True, skipped=skipped, literal=True)
+def means_none(tag: str, known: Collection[str]) -> bool:
+    return bool(_NONE.fullmatch(key := title_key(tag))) and key not in known
 
 
-def _keywords(path: Path, sidecar: Path | None) -> list[str]:
-    with open_photo(path) as image:
-        packets = [image.info.get("xmp"), sidecar.read_bytes() if sidecar else None]
-        iptc = _iptc_keywords(image)
-    roots = [ElementTree.fromstring(packet.strip(b"\0 \t\r\n")) for packet in packets if packet]
-    xmp = [item.text or "" for root in roots for item in root.iterfind(_XMP_KEYWORDS)]
-    return xmp + [decode(word, path) for word in iptc]
+def means_unknown(tag: str, known: Collection[str]) -> bool:
+    return bool(_UNKNOWN.fullmatch(key := title_key(tag)) or tag in ("?", "-", "-1")) and key not in known
 
 
-def _iptc_keywords(image: ImageFile.ImageFile) -> list[bytes]:
-    with suppress(SyntaxError, TypeError, OSError):
-        words = (IptcImagePlugin.getiptcinfo(image) or {}).get(_IPTC_KEYWORDS) or []
-        return [word.rstrip(b"\0") for word in (words if isinstance(words, list) else [words]) if word]
-    return []
+def tag_splitter(texts: Iterable[str], options: ReadOptions, known: Collection[str]) -> Callable[[str], list[str]]:
+    """A function that takes one of these lists of tags apart."""
+    if options.tag_separator:
+        pattern = r"\s" if options.tag_separator == "space" else re.escape(options.tag_separator)
+    else:
+        pattern = r"\s" if _are_between_spaces(set(texts), known) else _SEPARATORS
+    return lambda text: [tag.strip() for tag in re.split(pattern, text) if tag.strip()]
+
+
+def _are_between_spaces(texts: set[str], known: Collection[str]) -> bool:
+    """Whether "barn pond" is two tags. The classes can tell; without them, words that combine freely are a warning."""
+    spaced = sorted(text for text in texts if " " in text)
+    if any(re.search(_SEPARATORS, text) for text in texts) or any(title_key(text) in known for text in spaced):
+        return False
+    if any(sum(title_key(word) in known for word in text.split()) > 1 for text in spaced):
+        return True
+    uses = Counter(word for text in texts for word in set(text.split()))
+    combined = [text for text in spaced if all(uses[word] > 1 for word in text.split())]
+    if len(combined) > 1 and len(combined) * 3 > len(spaced) * 2 and len({len(text.split()) for text in texts}) > 1:
+        raise AmbiguousInput(
+            f"Tags such as '{examples(combined[:1])}' may be several, with spaces between them. "
+            "If so, give --tag-separator space. If each is one tag, give --tag-separator ','."
+        )
+    return False

@@ -59,3 +59,13 @@ def test_report_tells_what_is_used_skipped_and_lacking(run_check, tmp_path):
         assert part in report
     assert "1  dog" in report
     assert "Never mentioned: cat" in report
+
+
+def test_boxes_are_listed_with_or_without_captions(run_check, images, lay_out):
+    lay_out("", {"../set/lonely.txt": "0 .5 .5 .5 .2", "../set/classes.txt": "owl"})
+    flags = "--boxes", str(images.parent / "set")
+    captioned, boxed = map(json.loads, run_check("--json", *flags).splitlines())
+    assert "boxes" not in captioned
+    assert (boxed["captions"], boxed["boxes"]) == ([], [{"label": "owl", "bbox": [10, 12, 20, 6]}])
+    (images / "captions.csv").unlink()
+    assert run_check(*flags) == "Using 1 box on 1 photo.\n\nBoxes of each class:\n        1  owl\n"

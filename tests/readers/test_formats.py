@@ -125,10 +125,11 @@ def test_text_files_beside_photos(photos):
 
 
 def test_each_split_has_its_own_metadata(images, add_photo):
+    every = ReadOptions(split="all")
     for split in ("test", "train"):
         add_photo(f"{split}/1.jpg")
         write(images / split / "metadata.jsonl", json.dumps({"file_name": "1.jpg", "text": split}))
-    found = [(photo.file_name, photo.captions) for photo in read_collection(images).photos]
+    found = [(photo.file_name, photo.captions) for photo in read_collection(images, None, every).photos]
     assert found == [("test/1.jpg", ("test",)), ("train/1.jpg", ("train",))]
 
 
@@ -191,8 +192,12 @@ def test_several_sources_are_not_guessed_between(photos):
         ("a.csv", "\n", "is empty"),
         ("a.csv", "file,caption\n", "no rows"),
         ("a.csv", "file,caption\nother.jpg,a dog", "photo not found: other.jpg"),
-        ("a.csv", "file,english,french\n007.JPG,a dog,un chien", "file, english, french.*--caption-column"),
-        ("a.csv", "before,after,caption\na/1.jpg,b/1.jpg,a dog", "before, after, caption.*--image-column"),
+        (
+            "a.csv",
+            "file,english,french\n007.JPG,a dog,un chien",
+            "--caption-column.\n  english: a dog\n  french: un chien",
+        ),
+        ("a.csv", "before,after,caption\na/1.jpg,b/1.jpg,a dog", "--image-column.\n  before: a/1.jpg\n  after: b/1"),
         ("a.csv", "file,caption,width\n007.JPG,a dog, brown,40", "line 2.*quotation marks"),
         ("a.csv", "file,caption\n007.JPG," + "dog " * 6000, "longer than 20,000"),
         ("a.csv", "file,caption\n007.JPG," + "dog " * 60000, "longer than 20,000"),
