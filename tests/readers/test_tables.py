@@ -40,7 +40,8 @@ def test_any_saved_table_reads_back(images, add_photo):
         text = io.StringIO()
         quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
         csv.writer(text, delimiter=rng.choice(",;\t|"), quoting=quoting).writerows(rows)
-        assert captions_in(images, text.getvalue(), encoding) == expected, (seed, encoding, text.getvalue())
+        named = "cp1252" if spell is str.upper else None  # One capital accent is too little to go by.
+        assert captions_in(images, text.getvalue(), encoding, encoding=named) == expected, (seed, text.getvalue())
 
 
 @pytest.mark.parametrize(
