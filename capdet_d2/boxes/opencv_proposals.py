@@ -9,12 +9,12 @@ from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.opencv import opencv
 
 EDGE_BOXES_SIDE = 500  # Larger photos are scaled down: both methods' sizes in pixels are meant for about this.
 SELECTIVE_SEARCH_SIDE = 400
@@ -38,6 +38,7 @@ def edge_boxes(
     the file `edge_model`. `maps` [C, h, w] are class maps of any size that span the photo. `map_weight` is the
     share of their edges: 0 uses the photo alone, and 1 the maps alone.
     """
+    cv2 = _opencv()
     if not 0 <= map_weight <= 1:
         raise CapdetError(f"The maps' weight in EdgeBoxes is a share: set it between 0 and 1, not {map_weight}.")
     if map_weight and maps is None:
@@ -58,6 +59,7 @@ def edge_boxes(
 
 def selective_search(image: np.ndarray, count: int) -> Tensor:
     """`count` boxes of Selective Search's fast mode. Larger ones tend to come first, and the order is repeatable."""
+    cv2 = _opencv()
     small = _shrink(image, SELECTIVE_SEARCH_SIDE)
     if min(small.shape[:2]) < _MIN_SIDE:
         return _in_photo(np.zeros((0, 4)), small, image, count)
@@ -72,6 +74,7 @@ def selective_search(image: np.ndarray, count: int) -> Tensor:
 
 def _photo_edges(image: np.ndarray, edge_model: Path | None) -> tuple[np.ndarray, np.ndarray]:
     """Thin edges [H, W] from 0 to 1, and the angles [H, W] of their normals from 0 to pi."""
+    cv2 = _opencv()
     if edge_model is None:
         return _thin_edges(*_strongest_gradient(cv2.GaussianBlur(image, (0, 0), 1.5).transpose(2, 0, 1)))
     detector = _structured_edge_detector(edge_model)
@@ -84,6 +87,7 @@ def _fused_edges(
     image: np.ndarray, edge_model: Path | None, maps: np.ndarray, map_weight: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weighted sum of both kinds of edges. Where they meet, the stronger gives the direction."""
+    cv2 = _opencv()
     maps = np.asarray(maps, dtype=np.float32)
     levels = maps * (255 / (np.ptp(maps) or 1))
     resized = (cv2.resize(level, image.shape[1::-1], interpolation=cv2.INTER_CUBIC) for level in levels)
@@ -99,6 +103,7 @@ def _fused_edges(
 
 def _strongest_gradient(channels: Iterable[np.ndarray]) -> np.ndarray:
     """[2, H, W]: at each pixel, the x and y derivatives of the channel that changes most there."""
+    cv2 = _opencv()
 
     def stronger(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.where(cv2.magnitude(*first) >= cv2.magnitude(*second), first, second)
@@ -108,6 +113,7 @@ def _strongest_gradient(channels: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def _thin_edges(dx: np.ndarray, dy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    cv2 = _opencv()
     magnitude = cv2.magnitude(dx, dy)
     strong = max(float(np.percentile(magnitude, 99.5)), _NOISE_GRADIENT)
     low, high = (strong * share for share in _CANNY_THRESHOLDS)
@@ -117,6 +123,7 @@ def _thin_edges(dx: np.ndarray, dy: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 @lru_cache(maxsize=1)  # Parsing the model takes far longer than a photo does.
 def _structured_edge_detector(path: Path) -> Any:
+    cv2 = _opencv()
     advice = "Give OpenCV's structured-edge model (model.yml.gz), or name none to use the built-in edges."
     if not path.is_file():
         raise CapdetError(f"The edge model {path} does not exist. {advice}")
@@ -129,6 +136,7 @@ def _structured_edge_detector(path: Path) -> Any:
 
 
 def _shrink(image: np.ndarray, longest: int) -> np.ndarray:
+    cv2 = _opencv()
     scale = min(1, longest / max(image.shape[:2]))
     size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
@@ -139,3 +147,7 @@ def _in_photo(xywh: np.ndarray, small: np.ndarray, image: np.ndarray, count: int
     corners = np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
     shares = (corners / np.tile(small.shape[1::-1], 2)).clip(0, 1) if len(xywh) else np.array([[0, 0, 1, 1]])
     return torch.from_numpy(shares[:count] * np.tile(image.shape[1::-1], 2)).float()
+
+
+def _opencv() -> Any:
+    return opencv("Finding boxes with EdgeBoxes or Selective Search", contrib=True)

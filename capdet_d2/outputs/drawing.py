@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from detectron2.structures import Instances
+from matplotlib import colormaps
 from PIL import Image, ImageDraw
 from torch import Tensor
 
@@ -42,9 +42,11 @@ def marks_of(found: Instances, names: Sequence[str]) -> list[Mark]:
 
 
 def fitted(photo: Image.Image, longest: int) -> Image.Image:
-    """A copy whose longer side is `longest`."""
+    """A copy whose longer side is `longest`, without the photo's metadata."""
     width, height = (max(round(side * longest / max(photo.size)), 1) for side in photo.size)
-    return photo.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=2.0)
+    picture = photo.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=2.0)
+    picture.info = {}
+    return picture
 
 
 def draw_marks(photo: Image.Image, marks: Sequence[Mark], longest: int) -> Image.Image:
@@ -70,8 +72,8 @@ def draw_map(photo: Image.Image, values: Tensor, longest: int) -> Image.Image:
     picture = fitted(photo, longest).convert("L").convert("RGB")
     values = values.float().cpu() - min(float(values.min()), 0)
     levels = Image.fromarray((values / values.max().clamp(min=1e-6) * 255).byte().numpy())
-    heat = cv2.applyColorMap(np.asarray(levels.resize(picture.size, Image.Resampling.BICUBIC)), cv2.COLORMAP_INFERNO)
-    return Image.blend(picture, Image.fromarray(heat[:, :, ::-1]), 0.6)
+    heat = colormaps["inferno"](np.asarray(levels.resize(picture.size, Image.Resampling.BICUBIC)), bytes=True)
+    return Image.blend(picture, Image.fromarray(heat[:, :, :3]), 0.6)
 
 
 def draw_word_maps(view: View, words: Sequence[str], presence: Sequence[float], ranked: Selected) -> Image.Image:

@@ -1,4 +1,6 @@
 import json
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -86,3 +88,12 @@ def test_a_wrong_edge_model_is_refused(tmp_path, content):
         path.write_text(content)
     with pytest.raises(CapdetError, match="structured-edge model"):
         edge_boxes(photo(), 5, edge_model=path)
+
+
+@pytest.mark.parametrize(
+    ("module", "message"), [(None, "needs OpenCV "), (SimpleNamespace(__version__="4.9.0"), "contrib.*==4.9.0")]
+)
+def test_a_missing_or_plain_opencv_is_explained(monkeypatch, module, message):
+    monkeypatch.setitem(sys.modules, "cv2", module)
+    with pytest.raises(CapdetError, match=message):
+        selective_search(np.zeros((64, 64, 3), np.uint8), 5)
