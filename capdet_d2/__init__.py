@@ -60,7 +60,7 @@ logging.getLogger("iopath.common.file_io").addFilter(lambda record: "telemetry" 
 warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
 
 # The `capdet` command imports what each subcommand needs, so that --help and check do not wait for torch.
-if Path(getattr(sys.modules["__main__"], "__file__", None) or "").stem != "capdet":
+if Path(getattr(sys.modules["__main__"], "__file__", None) or "").name != "capdet":
     if importlib.util.find_spec("detectron2") is None:
         raise ModuleNotFoundError(NO_DETECTRON2, name="detectron2")
     importlib.import_module(f"{__name__}.modeling")

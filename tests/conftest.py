@@ -63,14 +63,14 @@ def small_run(workspace, train_scenes):
 @pytest.fixture(scope="session")
 def tiny_settings(workspace):
     """KEY VALUE pairs for a training of a second or two, with a random encoder."""
-    from transformers import BitImageProcessorPil, Dinov2Config, Dinov2Model
+    from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 
     folder = workspace / "tiny-encoder"
     if not folder.exists():
         torch.manual_seed(0)
         config = Dinov2Config(hidden_size=16, num_hidden_layers=2, num_attention_heads=2, patch_size=14, image_size=56)
         Dinov2Model(config).save_pretrained(folder)
-        BitImageProcessorPil().save_pretrained(folder)
+        BitImageProcessor().save_pretrained(folder)
     return [
         *("CAPDET.ENCODER.NAME", str(folder), "CAPDET.ENCODER.PATCHES", "48", "CAPDET.ENCODER.MIDDLE_LAYERS", "[1]"),
         *("CAPDET.ENCODER.INSTANCE_HEADS", "[[2,0]]", "CAPDET.MAPS.STEPS", "10", "CAPDET.TRIPLET.STEPS", "10"),

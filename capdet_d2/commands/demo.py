@@ -26,21 +26,31 @@ def run(args: argparse.Namespace) -> None:
     from capdet_d2.evaluation.scoring import evaluate, save_evaluation
     from capdet_d2.inference.detector import Detector
     from capdet_d2.outputs.drawing import sheet
-    from capdet_d2.outputs.places import claim
+    from capdet_d2.outputs.places import discard
     from capdet_d2.outputs.prediction import PICTURES, Request, write_predictions
     from capdet_d2.outputs.sources import find_sources
+    from capdet_d2.outputs.tables import COUNTS, PREDICTIONS
     from capdet_d2.progress import say
     from capdet_d2.report import write_report
     from capdet_d2.scenes import write_scenes
     from capdet_d2.storage.files import atomic_path
+    from capdet_d2.storage.ownership import Manifest
 
     cfg = load_config(args.config_file, [*SETTINGS, *args.opts])
     scenes, predictions = args.output / "scenes", args.output / "predictions"
     seen, new = scenes / "train", scenes / "new"
-    claim(scenes, "demo")
+    overview = predictions / PICTURES / "overview.jpg"
+    drawn, predicted = Manifest(scenes), Manifest(predictions)
+    predicted.check([overview, predictions / PREDICTIONS, predictions / COUNTS], allow_edited=True)
+    # Any other file among the scenes would be trained on or scored.
+    drawn.check([path for part in (seen, new) for path in part.rglob("[!.]*") if path.is_file()], allow_edited=True)
+    for manifest in (drawn, predicted):
+        if args.overwrite:
+            discard(manifest, manifest.edited(manifest.files()))
+        manifest.check(manifest.files())
     say(f"Drawing {TRAINING_SCENES} captioned scenes in {seen}. Training sees their captions, and no box.")
-    write_scenes(seen, TRAINING_SCENES, seed=0)
-    write_scenes(new, NEW_SCENES, seed=1)
+    write_scenes(seen, TRAINING_SCENES, seed=0, manifest=drawn)
+    write_scenes(new, NEW_SCENES, seed=1, manifest=drawn)
 
     files = {"images": seen / "images", "captions": seen / "captions.json", "classes": seen / "classes.txt"}
     cfg.CAPDET.DATASETS = [{"name": "demo", **{key: str(path.absolute()) for key, path in files.items()}}]
@@ -52,8 +62,7 @@ def run(args: argparse.Namespace) -> None:
     save_evaluation(folder, evaluation)
     shown = find_sources([new / "images"])[:SHOWN]
     write_predictions(detector, shown, predictions, Request())
-    overview = predictions / PICTURES / "overview.jpg"
-    with atomic_path(overview) as partial:
+    with atomic_path(overview, Manifest(predictions)) as partial:
         sheet([Image.open(predictions / PICTURES / source.name) for source in shown], 3).save(partial, quality=90)
     report = write_report(folder, detector=detector)
 

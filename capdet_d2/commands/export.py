@@ -12,7 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output", type=Path, required=True, metavar="PATH", help="a folder; or a .onnx file, or .json without photos"
     )
-    parser.add_argument("--overwrite", action="store_true", help="replace an earlier export, and any changes to it")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace an earlier export; files that you edited are kept"
+    )
     add_moved_photos_argument(parser)
 
 

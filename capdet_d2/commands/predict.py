@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from capdet_d2.commands.detection import add_detection_arguments, add_run_argument, load_detector, positive
+from capdet_d2.errors import CapdetError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,3 +36,5 @@ def run(args: argparse.Namespace) -> None:
     advice = f": {commonest}" if commonest else ". A lower --threshold shows less certain ones."
     print(f"Found {counted(outcome.boxes.total(), 'object')} in {' and '.join(seen)}{advice}")
     print(*describe_skipped(outcome.skipped), f"The results are in {args.output}.", sep="\n")
+    if outcome.cut:
+        raise CapdetError("\n".join([*outcome.cut, "The results lack the rest. Copy or download the file again."]))

@@ -12,6 +12,7 @@ from capdet_d2.priors.settings import DEFAULT_METHOD, DEFAULT_RULE, METHODS, RUL
 
 if TYPE_CHECKING:
     from capdet_d2.readers import Photo
+    from capdet_d2.storage.ownership import Manifest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,8 +46,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.output.is_dir():
-        raise CapdetError(f"{args.output} is a folder. Give --output the name of a file.")
     for name, value in vars(args).items():
         if name != "output" and isinstance(value, Path) and value.resolve() == args.output.resolve():
             raise CapdetError(f"--output would replace {value}, which is an input. Give another name.")
@@ -58,11 +57,14 @@ def fit_prior(args: argparse.Namespace) -> None:
     from capdet_d2.priors.corpus import Corpus
     from capdet_d2.priors.regions import given_regions
     from capdet_d2.priors.statistics import describe
+    from capdet_d2.storage.files import atomic_path
 
+    manifest = _checked_output(args)
     corpus = Corpus.read(caption_config(args))
     regions = given_regions(args.boxes, args.images, corpus.photos) if args.boxes else None
     prior = corpus.fit(Method(args.method, args.text), regions)
-    prior.save(args.output)
+    with atomic_path(args.output, manifest) as partial:
+        prior.save(partial)
     print(describe(prior, regions))
     print(f"Next: capdet prior apply {shlex.quote(str(args.output))} --images DIR --predictions FILE --output FILE")
 
@@ -74,12 +76,21 @@ def apply_prior(args: argparse.Namespace) -> None:
     from capdet_d2.priors.prior import Prior
     from capdet_d2.storage.files import write_json
 
+    manifest = _checked_output(args)
     rule = Rule(args.rule, args.neighbours, args.strength)
     prior, predictions = Prior.load(args.prior), Predictions.read(args.predictions, args.instances)
     entries = predictions.rescored(prior, args.images, _captioned_photos(args), rule)
-    write_json(args.output, entries)
+    write_json(args.output, entries, manifest)
     removed = len(predictions.entries) - len(entries)
     print(f"Wrote {counted(len(entries), 'detection')} to {args.output}. The rule '{rule.name}' removed {removed:,}.")
+
+
+def _checked_output(args: argparse.Namespace) -> "Manifest":
+    from capdet_d2.outputs.places import manifest_for_file
+
+    manifest = manifest_for_file(args.output)
+    manifest.check([args.output])
+    return manifest
 
 
 def _captioned_photos(args: argparse.Namespace) -> "list[Photo]":

@@ -1,5 +1,8 @@
 """An attention function for transformers that is quick on CPUs and can hand out queries and keys."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -7,6 +10,19 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 NAME = "capdet"
+# Not an argument, because only some versions and models of transformers pass extra arguments on to attention.
+_RECORDED: ContextVar[list[tuple[Tensor, Tensor]] | None] = ContextVar("recorded", default=None)
+
+
+@contextmanager
+def recording(is_wanted: bool = True) -> Iterator[list[tuple[Tensor, Tensor]]]:
+    """A list that gets the (query, key) of each call of `attend` in this thread."""
+    recorded: list[tuple[Tensor, Tensor]] = []
+    token = _RECORDED.set(recorded if is_wanted else None)
+    try:
+        yield recorded
+    finally:
+        _RECORDED.reset(token)
 
 
 def attend(
@@ -18,10 +34,15 @@ def attend(
     scaling: float | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    """Unmasked attention on [B, heads, tokens, D]. Appends (query, key) to the list passed as `recorded`."""
+    """Attention on [B, heads, tokens, D]."""
     query = query * (scaling or query.shape[-1] ** -0.5)
-    if (recorded := options.get("recorded")) is not None:
+    if (recorded := _RECORDED.get()) is not None:
         recorded.append((query, key))
+    if attention_mask is not None or options.get("position_bias") is not None:  # BEiT's bias comes as a mask.
+        from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+        options["is_causal"] = False
+        return sdpa_attention_forward(module, query, key, value, attention_mask, scaling=1.0, **options)
     if query.is_cpu and query.dtype == torch.bfloat16:
         # One head's scores fit the cache, and these products reach oneDNN's bfloat16 kernels.
         heads = zip(query.unbind(1), key.unbind(1), value.unbind(1), strict=True)

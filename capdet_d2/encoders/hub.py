@@ -1,8 +1,11 @@
 """Models from the Hugging Face hub or a folder, pinned to a revision."""
 
+import json
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +14,12 @@ import torch
 from safetensors import SafetensorError
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.storage.files import digest
+from capdet_d2.storage.files import NO_ROOM, digest
 
+OLDEST_TORCH = "2.6"  # Not in setup.py: pip would upgrade PyTorch under a Detectron2 that was compiled for another.
+_OWN_CODE = "The model {!r} needs code of its own, which capdet never runs."
+# A config can also name a repository of kernels for its attention, which transformers would download and import.
+_NAMES_KERNELS = re.compile(r'_implementation\w*": ("[^"]*|\{[^}]*)/')
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
 
@@ -34,11 +41,31 @@ def _explained(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, SafetensorError, huggingface_hub.errors.HfHubHTTPError) as error:
+        if any(getattr(cause, "errno", None) in NO_ROOM for cause in (error, error.__cause__)):
+            raise CapdetError(f"There is no room for {name!r} in {huggingface_hub.constants.HF_HUB_CACHE}.") from error
+        if "trust_remote_code" in str(error):
+            raise CapdetError(_OWN_CODE.format(name)) from None
         reason = str(error).strip().splitlines()[0]
         raise CapdetError(
             f"Cannot load the model {name!r}: {reason}\nCheck its name and your connection to huggingface.co, "
             "or name a folder that holds it."
         ) from error
+
+
+def _check_connection(name: str, revision: str) -> None:
+    """One try, since the hub's client repeats a request for half a minute where there is no network."""
+    url = huggingface_hub.hf_hub_url(name, "config.json", revision=revision or None)
+    try:
+        huggingface_hub.get_hf_file_metadata(url)
+    except huggingface_hub.errors.HfHubHTTPError:
+        pass  # The hub answers, and the download will retry or explain.
+    except Exception as error:  # Their base depends on the client's version.
+        raise ConnectionError(f"it is not downloaded yet, and the hub cannot be reached ({error})") from error
+
+
+def _is_blank_tokenizer(loaded: Any) -> bool:
+    """transformers makes up a tokenizer of special tokens alone if the vocabulary is not downloaded yet."""
+    return hasattr(loaded, "all_special_tokens") and len(loaded) <= len(loaded.all_special_tokens) + 1
 
 
 @dataclass(frozen=True)
@@ -50,24 +77,47 @@ class HubModel:
 
     @classmethod
     def find(cls, name: str, revision: str = "") -> "HubModel":
+        if torch.__version__ < OLDEST_TORCH:
+            raise CapdetError(
+                f"capdet-d2 needs PyTorch {OLDEST_TORCH} or later, and this is {torch.__version__}. "
+                "Upgrade it, and Detectron2 with it."
+            )
         if Path(name).is_dir():
             files = sorted(path for path in Path(name).iterdir() if path.is_file())
             return cls(name, digest([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]))
         with _explained(name):
             config = huggingface_hub.try_to_load_from_cache(name, "config.json", revision=revision or None)
             if not isinstance(config, str):
+                _check_connection(name, revision)
                 config = huggingface_hub.hf_hub_download(name, "config.json", revision=revision or None)
         return cls(name, Path(config).parent.name)
 
+    def settings(self) -> dict[str, Any]:
+        """The model's config.json, without the wait for transformers' import."""
+        with _explained(self.name):
+            if Path(self.name).is_dir():
+                path = Path(self.name, "config.json")
+            else:
+                path = Path(huggingface_hub.hf_hub_download(self.name, "config.json", revision=self.revision))
+            return json.loads(path.read_bytes())
+
     def load(self, from_pretrained: Callable[..., Any], **options: Any) -> Any:
-        """Call a transformers loader on this revision, without its remarks on the weights that we leave out."""
+        """Call a transformers loader on this revision. It runs none of the model's code, and tries the disk first."""
         from transformers.utils import logging
 
+        if _NAMES_KERNELS.search(json.dumps(self.settings())):
+            raise CapdetError(_OWN_CODE.format(self.name))
         verbosity = logging.get_verbosity()
-        logging.set_verbosity_error()
+        logging.set_verbosity_error()  # Or else it remarks on the weights that we leave out.
         logging.disable_progress_bar()
         try:
             with _explained(self.name):
-                return from_pretrained(self.name, revision=self.revision, **options)
+                load = partial(from_pretrained, self.name, revision=self.revision, trust_remote_code=False, **options)
+                if not Path(self.name).is_dir():
+                    with suppress(OSError, ValueError, TypeError):
+                        if not _is_blank_tokenizer(loaded := load(local_files_only=True)):
+                            return loaded
+                    _check_connection(self.name, self.revision)
+                return load()
         finally:
             logging.set_verbosity(verbosity)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from capdet_d2.encoders.vision import VisionEncoder
 from capdet_d2.readers import UnreadablePhoto, load_photo, photo_size
+from capdet_d2.storage.files import unchanged
 from capdet_d2.storage.records import Record
 from capdet_d2.storage.stages import PhotoStage, Stage, Timings, gather_shares, own_share
 from capdet_d2.threads import prefetched
@@ -91,7 +92,12 @@ class FeatureStore:
         return len(self.sources)
 
     def _load(self, index: int) -> Tensor:
-        return encoder_input(self.encoder, self.sources[index])[0]
+        with self._unchanged(index):
+            return encoder_input(self.encoder, self.sources[index])[0]
+
+    def _unchanged(self, index: int) -> AbstractContextManager[None]:
+        source = self.sources[index]
+        return unchanged(source, self.entries.photo_keys[index]) if isinstance(source, Path) else nullcontext()
 
     def _load_if_readable(self, index: int) -> Tensor | None:
         with suppress(UnreadablePhoto):
@@ -113,6 +119,11 @@ class FeatureStore:
     def grid(self, index: int) -> Tensor:
         """float32 [rows, columns, D] on the encoder's device."""
         return unpack({name: value.to(self.encoder.device) for name, value in self.entries[index].items()})
+
+    def photo(self, index: int) -> Image.Image:
+        """The pixels that the features are of, for a stage that keeps its results under the same digest."""
+        with self._unchanged(index):
+            return decode(self.sources[index])[0]
 
     def summary(self, index: int) -> Tensor:
         """float32 [D]: one vector for the whole photo."""

@@ -75,7 +75,13 @@ class VisionEncoder:
     @property
     def identity(self) -> tuple[object, ...]:
         """All that the features depend on."""
-        return self.source, self.patches, self.middle_layers, self.instance_heads, self.dtype
+        return self.source, self.patches, self.middle_layers, self.instance_heads, self.dtype, *self._biases
+
+    @cached_property
+    def _biases(self) -> list[str]:
+        """A cache may hold features that were computed without these, under a key that does not name them."""
+        settings = self.source.settings()
+        return [key for key in ("use_relative_position_bias", "use_shared_relative_position_bias") if settings.get(key)]
 
     @cached_property
     def model(self) -> Any:
@@ -134,13 +140,15 @@ class VisionEncoder:
     def _parts(self, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
         mean, std = self._mean_and_std
         size = (pixels.shape[2] // self.patch_size, pixels.shape[3] // self.patch_size)
-        recorded: list[tuple[Tensor, Tensor]] = []
-        options: dict[str, object] = {"recorded": recorded} if self.instance_heads else {}
+        options = {}
         if "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters:
             options["interpolate_pos_encoding"] = True
         if self.model.config.model_type == "swin":  # Or else one small photo would shrink its windows for good.
             options["always_partition"] = True
-        with torch.autocast(self.device.type, enabled=False):
+        with (
+            torch.autocast(self.device.type, enabled=False),
+            attention.recording(bool(self.instance_heads)) as recorded,
+        ):
             normalised = ((pixels.to(self.device) - mean) / std).to(self.dtype)
             output = self.model(pixel_values=normalised, output_hidden_states=bool(self.middle_layers), **options)
         patches = _as_grid(output.last_hidden_state, size)

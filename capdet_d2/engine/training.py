@@ -1,6 +1,7 @@
 """A whole training, from captions to a finished run folder."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,13 +12,17 @@ from detectron2.utils.env import seed_all_rng
 
 from capdet_d2.config import with_capdet_settings
 from capdet_d2.config_files import dump_config
+from capdet_d2.engine.checkpoints import SafeCheckpointer
+from capdet_d2.engine.class_list import write_class_list
 from capdet_d2.engine.results import write_results
 from capdet_d2.engine.trainer import Trainer
 from capdet_d2.errors import CapdetError
+from capdet_d2.outputs.places import discard
 from capdet_d2.pipeline.photos import TrainingPhotos, gather_photos
-from capdet_d2.pipeline.prepare import prepare
+from capdet_d2.pipeline.prepare import Prepared, prepare
 from capdet_d2.progress import say
-from capdet_d2.storage.files import digest
+from capdet_d2.storage.files import digest, writing_to, written_in_place
+from capdet_d2.storage.records import read_stored
 from capdet_d2.storage.run_folder import RunFolder, RunInfo
 
 
@@ -29,26 +34,30 @@ def train(cfg: CfgNode, *, overwrite: bool = False, resume: bool = False) -> Run
     cfg = with_capdet_settings(cfg)
     run, photos = RunFolder(cfg.OUTPUT_DIR), gather_photos(cfg)
     key = _request_key(cfg, photos)
-    with ExitStack() as held:
+    with writing_to(run.path), ExitStack() as held:
+        earlier, is_done = None, False
         if comm.is_main_process():
             held.enter_context(run.lock())
-        earlier = comm.all_gather(None if overwrite or not comm.is_main_process() else _earlier(run, key, resume))[0]
-        if earlier and earlier.finished and earlier.key == key:
+            earlier = None if overwrite else _earlier(run, key, resume)
+            is_done = earlier is not None and earlier.finished and earlier.key == key and _is_whole(run)
+        earlier, is_done = comm.all_gather((earlier, is_done))[0]
+        if is_done:
             say(f"{run.path} already holds this training, so nothing was computed.")
             return run
-        held.enter_context(_logged_to(run.path / "log.txt"))
+        if comm.is_main_process():
+            _check_folder(run, cfg, is_resumed=earlier is not None)
+            held.enter_context(_logged(run))
         prepared = prepare(cfg, photos)
         if earlier and earlier.classes and [entry.name for entry in earlier.classes] != list(prepared.classes):
             raise CapdetError(f"{run.path} was trained on other classes, so it cannot be resumed. Give another output.")
-        # An earlier run is replaced only now that the new one's inputs have proved usable.
         if comm.is_main_process():
+            _make_room(run, prepared.cfg, is_resumed=earlier is not None)
             run.write_info(RunInfo(key))
-            if earlier is None:
-                run.clear()
+            write_class_list(run, prepared.classes)
+            held.enter_context(written_in_place(run.metrics_file))
         comm.synchronize()
         seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
-        with prepared.timings.measure("detector"):
-            trainer = Trainer(cfg, prepared)
+        with prepared.timings.measure("detector"), _recorded_trainer(run, cfg, prepared) as trainer:
             trainer.resume_or_load(resume=True)
             trainer.train()
         write_results(run, key, trainer, prepared)
@@ -57,16 +66,57 @@ def train(cfg: CfgNode, *, overwrite: bool = False, resume: bool = False) -> Run
 
 def _earlier(run: RunFolder, key: str, resume: bool) -> RunInfo | None:
     """What the folder holds to go on from."""
-    results = run.results()
-    if not run.info_file.exists() and not results:
-        return None
     advice = "Give another output folder, or replace it with --overwrite."
-    if not run.info_file.exists():
-        raise CapdetError(f"{run.path} already holds {results[0].name}, which training would replace. {advice}")
+    if not run.info_file.exists() or run.info_file not in run.manifest():
+        if results := run.results():
+            raise CapdetError(f"{run.path} already holds {results[0].name}, which training would replace. {advice}")
+        return None
     info = run.info()
     if info.key != key and not resume:
         raise CapdetError(f"{run.path} holds a run on other photos, captions or settings. {advice}")
     return info
+
+
+def _is_whole(run: RunFolder) -> bool:
+    """Whether no result is missing. Damaged weights are refused."""
+    if not all(path.exists() for path in (run.config_file, run.model_file, run.maps_file, run.pseudo_boxes_file)):
+        return False
+    return bool(read_stored(run.model_file) and read_stored(run.maps_file))
+
+
+def _check_folder(run: RunFolder, cfg: CfgNode, is_resumed: bool) -> None:
+    run.manifest().check(run.in_the_way(), allow_edited=True)
+    if is_resumed:
+        run.manifest().check(run.checkpoints())
+    elif Path(cfg.MODEL.WEIGHTS).resolve() in [path.resolve() for path in run.results()]:
+        raise CapdetError(f"MODEL.WEIGHTS is part of the run in {run.path}. Give another output folder.")
+
+
+def _make_room(run: RunFolder, cfg: CfgNode, is_resumed: bool) -> None:
+    """An earlier run is replaced only once the new one's inputs, model and weights have proved usable."""
+    manifest, results = run.manifest(), run.results()
+    if results and not is_resumed:
+        SafeCheckpointer(Trainer.build_model(cfg)).resume_or_load(cfg.MODEL.WEIGHTS, resume=False)
+    discard(manifest, manifest.edited(results) if is_resumed else results)
+
+
+@contextmanager
+def _recorded_trainer(run: RunFolder, cfg: CfgNode, prepared: Prepared) -> Iterator[Trainer]:
+    """Records the file that TensorBoard names after the process. Detectron2 opens it at once or later, by version."""
+    pattern = f"events.out.tfevents.*.{os.getpid()}.*"
+    before = set(run.path.glob(pattern))
+
+    def record(is_growing: bool) -> None:
+        if comm.is_main_process():
+            for path in set(run.path.glob(pattern)) - before:
+                run.manifest().adopt(path, is_growing=is_growing)
+
+    try:
+        trainer = Trainer(cfg, prepared)
+        record(is_growing=True)
+        yield trainer
+    finally:
+        record(is_growing=False)
 
 
 def _request_key(cfg: CfgNode, photos: TrainingPhotos) -> str:
@@ -78,19 +128,19 @@ def _request_key(cfg: CfgNode, photos: TrainingPhotos) -> str:
 
 
 @contextmanager
-def _logged_to(path: Path) -> Iterator[None]:
-    if not comm.is_main_process():
-        yield
-        return
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(message)s"))
-    loggers = [logging.getLogger(name) for name in ("capdet_d2", "detectron2", "fvcore")]
-    for logger in loggers:
-        logger.addHandler(handler)
-        logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
-    try:
-        yield
-    finally:
+def _logged(run: RunFolder) -> Iterator[None]:
+    manifest = run.manifest()
+    discard(manifest, manifest.edited([run.log_file]))
+    with manifest.writing(run.log_file):
+        handler = logging.FileHandler(run.log_file, encoding="utf-8", errors="backslashreplace")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(message)s"))
+        loggers = [logging.getLogger(name) for name in ("capdet_d2", "detectron2", "fvcore")]
         for logger in loggers:
-            logger.removeHandler(handler)
-        handler.close()
+            logger.addHandler(handler)
+            logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+        try:
+            yield
+        finally:
+            for logger in loggers:
+                logger.removeHandler(handler)
+            handler.close()

@@ -1,6 +1,5 @@
 """A run's pseudo boxes as a COCO or YOLO dataset, to be corrected in a labelling tool or trained on elsewhere."""
 
-import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,19 +9,21 @@ from typing import Any, Literal, NamedTuple
 import yaml
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.export.metadata import without_metadata
 from capdet_d2.messages import describe_skipped
-from capdet_d2.outputs.places import check_free, check_new, claim, distinct_stems
+from capdet_d2.outputs.places import check_replaceable, discard, distinct_stems, manifest_for_file
 from capdet_d2.outputs.training_boxes import BoxedPhoto, read_training_boxes
 from capdet_d2.progress import progress_bar
 from capdet_d2.readers import Skipped, UnreadablePhoto, load_photo
 from capdet_d2.readers.photos import open_photo, photo_orientation
-from capdet_d2.storage.files import write_json, write_text
+from capdet_d2.storage.files import write_json, write_text, writing_to
+from capdet_d2.storage.ownership import DRAFT, Manifest
 from capdet_d2.storage.run_folder import RunFolder
 from capdet_d2.threads import prefetched
 
 # Each format's folders and files. The file that a reader starts from is moved into place last.
 _FOLDERS = {"coco": ["images"], "yolo": ["images", "labels"]}
-_FILES = {"coco": ["annotations.json"], "yolo": ["classes.txt", "data.yaml"]}
+_FILES = {"coco": ["annotations.json"], "yolo": ["classes.txt", "train.txt", "val.txt", "data.yaml"]}
 _PLAIN = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}  # What every labelling tool opens.
 
 
@@ -35,38 +36,40 @@ class Exported(NamedTuple):
 def export_dataset(
     run: RunFolder, kind: Literal["coco", "yolo"], output: Path, *, images: Path | None = None, overwrite: bool = False
 ) -> Exported:
-    """A folder with upright copies of the photos; or, for COCO into a .json, the boxes alone."""
+    """A folder with upright copies of the photos, without metadata; or, for COCO into a .json, the boxes alone."""
     names, photos = [entry.name for entry in run.finished_info().classes], read_training_boxes(run, images)
     if kind == "coco" and output.suffix.lower() == ".json":
-        check_new([output], overwrite)
-        _write_coco(output, photos, names)
+        manifest = manifest_for_file(output)
+        check_replaceable(manifest, [output], overwrite)
+        discard(manifest, manifest.edited([output]))
+        write_json(output, _as_coco(photos, names), manifest)
         return Exported(output, len(photos), [])
 
-    entries = _FOLDERS[kind] + _FILES[kind]
-    for name in _FOLDERS[kind]:
-        check_free(output / name, "export")
-    check_new([output / name for name in entries], overwrite)
     old_photos = (output / "images").resolve()
     if old_photos.exists() and any(photo.path.resolve().is_relative_to(old_photos) for photo in photos):
         raise CapdetError(f"The run was trained on the photos in {output / 'images'}. Give another --output.")
-    if output.is_file():
-        raise CapdetError(f"{output} is a file. Give a folder as --output.")
+    manifest = Manifest(output)
+    # Any other file in the dataset's folders would become a part of it.
+    old = [output / name for name in _FILES[kind]]
+    old += [path for name in _FOLDERS[kind] for path in sorted(output.glob(f"{name}/[!.]*"))]
+    check_replaceable(manifest, old, overwrite)
     output.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=output) as partial:
+    with writing_to(output), tempfile.TemporaryDirectory(prefix=f"{DRAFT}export-", dir=output) as partial:
         draft = Path(partial)
         for name in _FOLDERS[kind]:
-            claim(draft / name, "export")
+            (draft / name).mkdir()
         copies, skipped = _copy_photos(photos, draft / "images")
         if kind == "coco":
-            _write_coco(draft / entries[-1], copies, names)
+            write_json(draft / "annotations.json", _as_coco(copies, names))
         else:
             _write_yolo(draft, copies, names)
-        for name in reversed(entries):
-            if (output / name).exists():
-                (output / name).rename(draft / f"old-{name}")
-        for name in entries:
-            (draft / name).rename(output / name)
-    return Exported(output / entries[-1], len(copies), skipped)
+        new = [path.relative_to(draft) for name in _FOLDERS[kind] for path in (draft / name).iterdir()]
+        new += map(Path, _FILES[kind])
+        manifest.check([output / file for file in new], allow_edited=True)
+        discard(manifest, old)
+        for file in new:
+            manifest.put(draft / file, output / file)
+    return Exported(output / new[-1], len(copies), skipped)
 
 
 def _copy_photos(photos: Sequence[BoxedPhoto], folder: Path) -> tuple[list[BoxedPhoto], list[Skipped]]:
@@ -78,9 +81,11 @@ def _copy_photos(photos: Sequence[BoxedPhoto], folder: Path) -> tuple[list[Boxed
         try:
             photo.check()
             if _is_plain(photo.path):
-                shutil.copyfile(photo.path, target)
+                target.write_bytes(without_metadata(photo.path.read_bytes()))
             else:
-                load_photo(photo.path).save(target, quality=95)
+                pixels = load_photo(photo.path)
+                pixels.info = {}
+                pixels.save(target, quality=95)
         except UnreadablePhoto as error:
             return Skipped(photo.file_name, error.reason)
         return replace(photo, file_name=target.name)
@@ -106,7 +111,7 @@ def _is_plain(path: Path) -> bool:
     return is_simple and is_usual and photo_orientation(path) == 1
 
 
-def _write_coco(path: Path, photos: Sequence[BoxedPhoto], names: Sequence[str]) -> None:
+def _as_coco(photos: Sequence[BoxedPhoto], names: Sequence[str]) -> dict[str, Any]:
     images = []
     annotations: list[dict[str, Any]] = []
     for number, photo in enumerate(photos, 1):
@@ -118,9 +123,7 @@ def _write_coco(path: Path, photos: Sequence[BoxedPhoto], names: Sequence[str]) 
                 | ({} if box.score is None else {"score": box.score})
             )
     categories = [{"id": number, "name": name, "supercategory": ""} for number, name in enumerate(names, 1)]
-    write_json(
-        path, {"info": {}, "licenses": [], "images": images, "annotations": annotations, "categories": categories}
-    )
+    return {"info": {}, "licenses": [], "images": images, "annotations": annotations, "categories": categories}
 
 
 def _write_yolo(folder: Path, photos: Sequence[BoxedPhoto], names: Sequence[str]) -> None:
@@ -133,5 +136,10 @@ def _write_yolo(folder: Path, photos: Sequence[BoxedPhoto], names: Sequence[str]
                 lines.append(f"{box.label} {' '.join(f'{value:.6f}' for value in values)}\n")
         (folder / "labels" / f"{Path(photo.file_name).stem}.txt").write_text("".join(lines))
     write_text(folder / "classes.txt", "".join(f"{' '.join(name.split())}\n" for name in names))
-    settings = {"train": "images", "val": "images", "nc": len(names), "names": list(names)}
+    held_out = [photo for photo in photos if photo.held_out]
+    validation = {photo.file_name for photo in (held_out if 0 < len(held_out) < len(photos) else photos[1::10])}
+    for split, is_validation in (("train", False), ("val", True)):
+        own = [photo.file_name for photo in photos if (photo.file_name in validation) == is_validation]
+        write_text(folder / f"{split}.txt", "".join(f"./images/{name}\n" for name in own))
+    settings = {"train": "train.txt", "val": "val.txt", "nc": len(names), "names": list(names)}
     write_text(folder / "data.yaml", yaml.safe_dump(settings, sort_keys=False))

@@ -19,7 +19,7 @@ from capdet_d2 import __version__
 from capdet_d2.errors import CapdetError
 from capdet_d2.export.graph import PhotoToBoxes
 from capdet_d2.inference.detector import Detector
-from capdet_d2.outputs.places import check_new
+from capdet_d2.outputs.places import check_replaceable, discard, manifest_for_file
 from capdet_d2.progress import say
 from capdet_d2.scenes.backdrops import draw_backdrop
 from capdet_d2.storage.files import atomic_path
@@ -45,7 +45,8 @@ _TRACED_SIZE, _CHECKED_SIZE = (400, 300), (210, 330)
 def export_onnx(run: RunFolder, output: Path, *, overwrite: bool = False) -> Path:
     """`output` is the file, or a folder to put model.onnx in."""
     path = output / "model.onnx" if output.is_dir() else output
-    check_new([path], overwrite)
+    manifest = manifest_for_file(path)
+    check_replaceable(manifest, [path], overwrite)
     detector = Detector.load(run.path, ["MODEL.DEVICE", "cpu", "CAPDET.PRECISION", "float32"])
     detector.model.roi_heads.mask_on = False  # The file gives boxes alone.
     metadata = {
@@ -54,13 +55,14 @@ def export_onnx(run: RunFolder, output: Path, *, overwrite: bool = False) -> Pat
         "preprocessing": PREPROCESSING,
         "outputs": OUTPUTS,
     }
-    with atomic_path(path) as partial_path:
+    with atomic_path(path, manifest) as partial_path:
         _trace(PhotoToBoxes(detector).eval(), partial_path)
         model = onnx.load(partial_path)
         model.producer_name, model.producer_version = "capdet-d2", __version__
         onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
         onnx.save(model, partial_path, format="protobuf")
         _check(detector, partial_path)
+        discard(manifest, manifest.edited([path]))
     return path
 
 

@@ -3,6 +3,7 @@
 Importing this registers the prefix with Detectron2's path manager, so its own checkpointer reads it too.
 """
 
+import io
 import re
 from typing import Any
 
@@ -31,8 +32,9 @@ class _HubHandler(PathHandler):
         source = HubModel.find(path.removeprefix(PREFIX))
         converted = cache_dir() / "hub-weights" / f"{digest(source)}.pth"
         if force or not converted.exists():
+            torch.save(_convert(source), content := io.BytesIO())  # Into a file, it hides that the disk is full.
             with atomic_path(converted) as partial:
-                torch.save(_convert(source), partial)
+                partial.write_bytes(content.getbuffer())
         return str(converted)
 
 

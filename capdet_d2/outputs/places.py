@@ -1,36 +1,39 @@
 """Where results may be written without harm to the user's files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path, PurePosixPath
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.progress import say
 from capdet_d2.readers.names import fold
+from capdet_d2.storage.ownership import Manifest
+from capdet_d2.storage.run_folder import RunFolder
 
 _LONGEST_STEM_BYTES = 230  # File systems allow 255, which leaves room for a number and an ending.
 
 
-def is_made_by(folder: Path, command: str) -> bool:
-    return _marker(folder, command).is_file()
-
-
-def check_new(paths: Sequence[Path], overwrite: bool) -> None:
+def check_replaceable(manifest: Manifest, paths: Sequence[Path], overwrite: bool) -> None:
+    """For a command that replaces even its own files only with --overwrite."""
+    manifest.check(paths, allow_edited=True)
     for path in paths:
         if path.exists() and not overwrite:
             raise CapdetError(f"{path} exists. Give another --output, or replace it with --overwrite.")
 
 
-def check_free(folder: Path, command: str) -> None:
-    """Refuses a folder that holds files which `command` did not put there."""
-    if folder.exists() and not is_made_by(folder, command) and (not folder.is_dir() or any(folder.iterdir())):
-        raise CapdetError(f"{folder} exists, and capdet {command} did not make it. Give another --output.")
+def manifest_for_file(path: Path) -> Manifest:
+    """For an --output that is a single file. A run's files are ours too, but only training may replace them."""
+    if path.is_dir():
+        raise CapdetError(f"{path} is a folder. Give --output the name of a file.")
+    run = RunFolder(path.parent)
+    if path in run.results() and run.info_file.exists():
+        raise CapdetError(f"{path} is part of a run. Give another --output.")
+    return Manifest.beside(path)
 
 
-def claim(folder: Path, command: str) -> None:
-    """Make `folder` and mark it as the command's own, so that a rerun may write there again."""
-    check_free(folder, command)
-    folder.mkdir(parents=True, exist_ok=True)
-    _marker(folder, command).touch()
+def discard(manifest: Manifest, paths: Iterable[Path]) -> None:
+    if kept := manifest.discard(paths):
+        say(f"Files that you may have edited were moved to {kept}.")
 
 
 def distinct_stems(names: Sequence[str], separator: str = "/") -> list[str]:
@@ -52,7 +55,3 @@ def distinct_stems(names: Sequence[str], separator: str = "/") -> list[str]:
             wanted.add(fold(stems[index]))
         taken.add(fold(stem))
     return stems
-
-
-def _marker(folder: Path, command: str) -> Path:
-    return folder / f".capdet-{command}"

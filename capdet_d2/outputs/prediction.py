@@ -11,14 +11,16 @@ from PIL import Image
 from capdet_d2.errors import CapdetError
 from capdet_d2.inference.detector import Detector, Finding
 from capdet_d2.messages import describe_skipped
+from capdet_d2.opencv import opencv
 from capdet_d2.outputs.drawing import draw_marks, draw_word_maps, marks_of
-from capdet_d2.outputs.places import check_free, claim, distinct_stems
+from capdet_d2.outputs.places import distinct_stems
 from capdet_d2.outputs.sources import Source, is_video_name
 from capdet_d2.outputs.tables import COUNTS, PREDICTIONS, Tables, open_tables
 from capdet_d2.outputs.video import Video, write_video
 from capdet_d2.progress import progress_bar
 from capdet_d2.readers import Skipped, UnreadablePhoto
 from capdet_d2.storage.files import atomic_path
+from capdet_d2.storage.ownership import Manifest
 from capdet_d2.threads import prefetched
 
 PICTURES, MAPS = "pictures", "maps"
@@ -43,47 +45,52 @@ class Outcome:
     frames: int
     boxes: Counter[str]  # By label.
     skipped: list[Skipped]
+    cut: list[str]  # A sentence for each video that ends before it should.
 
 
 def write_predictions(detector: Detector, sources: Sequence[Source], output: Path, request: Request) -> Outcome:
     """predictions.json, counts.csv, and the folders pictures and maps, in `output`."""
     # An unknown word or a wrong number is refused before anything is written.
     detector.examine([], request.classes, request.threshold, request.tiles, request.maps)
-    _claim_output(output, [PICTURES] * request.pictures + [MAPS] * bool(request.maps), sources)
     named = list(zip(sources, distinct_stems([source.name for source in sources]), strict=True))
+    manifest = Manifest(output)
+    _check_output(manifest, named, request)
     videos = [(source, stem) for source, stem in named if is_video_name(source.name)]
-    with open_tables(output, request.classes or detector.classes, has_frames=bool(videos)) as tables:
-        writer = _Writer(detector, request, output, tables)
+    if videos:
+        opencv("Video")
+    with open_tables(manifest, request.classes or detector.classes, has_frames=bool(videos)) as tables:
+        writer = _Writer(detector, request, manifest, tables)
         writer.add_photos([(source, stem) for source, stem in named if not is_video_name(source.name)])
         photos = tables.rows
         for source, stem in videos:
             writer.add_video(source, stem)
         if not tables.rows:
             raise CapdetError("\n".join(["None of the files can be read.", *describe_skipped(writer.skipped)]))
-    return Outcome(photos, tables.rows - photos, tables.totals, writer.skipped)
+    return Outcome(photos, tables.rows - photos, tables.totals, writer.skipped, writer.cut)
 
 
-def _claim_output(output: Path, folders: list[str], sources: Sequence[Source]) -> None:
-    if output.exists() and not output.is_dir():
-        raise CapdetError(f"{output} is a file. Give a folder as --output.")
-    tables = [output / name for name in (PREDICTIONS, COUNTS) if (output / name).exists()]
-    if len(tables) == 1:  # A prediction leaves both.
-        raise CapdetError(f"{tables[0]} exists, and capdet predict did not make it. Give another --output.")
-    for name in folders:
-        check_free(output / name, "predict")
-        real = (output / name).resolve()
-        if real.exists() and any(source.path.resolve().is_relative_to(real) for source in sources):
-            raise CapdetError(f"New pictures could replace the inputs in {output / name}. Give another --output.")
-    for name in folders:
-        claim(output / name, "predict")
+def _check_output(output: Manifest, named: Sequence[tuple[Source, str]], request: Request) -> None:
+    paths = [output.folder / PREDICTIONS, output.folder / COUNTS]
+    for source, stem in named:
+        is_video = is_video_name(source.name)
+        if request.pictures:
+            paths.append(output.folder / PICTURES / f"{stem}.{'mp4' if is_video else 'jpg'}")
+        if request.maps and not is_video:
+            paths.append(output.folder / MAPS / f"{stem}.jpg")
+    if replaced := {path.resolve() for path in paths if path.exists()}:
+        for source, _ in named:
+            if source.path.resolve() in replaced:
+                raise CapdetError(f"A new picture would replace the input {source.path}. Give another --output.")
+    output.check(paths)
 
 
 class _Writer:
     """While the model runs, other threads decode what follows and draw what went before."""
 
-    def __init__(self, detector: Detector, request: Request, output: Path, tables: Tables) -> None:
+    def __init__(self, detector: Detector, request: Request, output: Manifest, tables: Tables) -> None:
         self.detector, self.request, self.output, self.tables = detector, request, output, tables
         self.skipped: list[Skipped] = []
+        self.cut: list[str] = []
         self._examine = partial(
             detector.examine, classes=request.classes, threshold=request.threshold, tiles=request.tiles
         )
@@ -121,13 +128,15 @@ class _Writer:
 
         if self.request.pictures:
             pictures = prefetched(self._picture, findings(), ahead=2)
-            write_video(self.output / PICTURES / f"{stem}.mp4", pictures, video.rate)
+            write_video(self.output.folder / PICTURES / f"{stem}.mp4", pictures, video.rate, self.output)
         else:
             _exhaust(findings())
+        if video.fault:
+            self.cut.append(f"{source.name} {video.fault}.")
 
     def _save(self, stem: str, finding: Finding) -> None:
         for folder, draw in self._drawers.items():
-            with atomic_path(self.output / folder / f"{stem}.jpg") as partial_path:
+            with atomic_path(self.output.folder / folder / f"{stem}.jpg", self.output) as partial_path:
                 draw(finding).save(partial_path, quality=88, subsampling=0)
 
     def _picture(self, finding: Finding) -> Image.Image:

@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.messages import counted, examples
-from capdet_d2.outputs.places import is_made_by
 from capdet_d2.progress import say
 from capdet_d2.readers.folders import is_photo_name, list_files
+from capdet_d2.storage.ownership import written_by_us
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts", ".3gp")
 
@@ -45,13 +44,11 @@ def find_sources(inputs: Sequence[Path]) -> list[Source]:
 
 
 def _names_in(folder: Path) -> list[str]:
-    """Its photos, or else its videos, without the pictures of earlier predictions."""
-
-    @cache
-    def is_result(inner: PurePosixPath) -> bool:
-        return bool(inner.name) and (is_made_by(folder / inner, "predict") or is_result(inner.parent))
-
-    names = [name for name in list_files(folder) if not is_result(PurePosixPath(name).parent)]
+    """Its photos, or else its videos, without what our commands wrote among them."""
+    names = list_files(folder)
+    inner = {parent for name in {PurePosixPath(name).parent for name in names} for parent in (name, *name.parents)}
+    ours = {path for own in inner for path in written_by_us(folder / own)}
+    names = [name for name in names if folder / name not in ours]
     photos, videos = list(filter(is_photo_name, names)), list(filter(is_video_name, names))
     if photos and videos:
         say(

@@ -5,12 +5,12 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TextIO
 
 from detectron2.structures import BoxMode, Instances
 
 from capdet_d2.storage.files import atomic_path
+from capdet_d2.storage.ownership import Manifest
 
 PREDICTIONS, COUNTS = "predictions.json", "counts.csv"
 
@@ -51,11 +51,11 @@ class Tables:
 
 
 @contextmanager
-def open_tables(folder: Path, names: Sequence[str], has_frames: bool) -> Iterator[Tables]:
+def open_tables(output: Manifest, names: Sequence[str], has_frames: bool) -> Iterator[Tables]:
     """Both files appear when the block succeeds. Until then, any earlier ones stay."""
     with (
-        atomic_path(folder / COUNTS) as counts_path,
-        atomic_path(folder / PREDICTIONS) as predictions_path,
+        atomic_path(output.folder / COUNTS, output) as counts_path,
+        atomic_path(output.folder / PREDICTIONS, output) as predictions_path,
         # Spreadsheets need the byte-order mark to read accents.
         counts_path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as counts,
         predictions_path.open("w", encoding="utf-8") as predictions,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from capdet_d2.errors import CapdetError
+from capdet_d2.messages import examples
 from capdet_d2.readers import UnreadablePhoto, photo_size, read_json
 from capdet_d2.storage.run_folder import RunFolder
 
@@ -60,4 +61,7 @@ def read_training_boxes(run: RunFolder, images: Path | None = None) -> list[Boxe
             photos[box["image_id"]].boxes.append(own)
     except (LookupError, TypeError):
         raise CapdetError(f"{run.pseudo_boxes_file} is damaged. Restore it from a copy, or train again.") from None
+    if images and not any((images / photo.file_name).is_file() for photo in photos.values()):
+        names = examples(photo.file_name for photo in photos.values())
+        raise CapdetError(f"{images} holds none of the training photos ({names}). Check --images.")
     return list(photos.values())

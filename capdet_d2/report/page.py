@@ -38,6 +38,7 @@ def has_report(run: RunFolder) -> bool:
 def write_report(run: RunFolder, *, images: Path | None = None, detector: Detector | None = None) -> Path:
     """`images` is the training photos' folder, if they were moved. A loaded `detector` saves loading it again."""
     info, evaluation, figures = run.finished_info(), saved_evaluation(run), defaultdict(list)
+    run.manifest().check([run.path / REPORT])
     photos = read_training_boxes(run, images)
     sizes = verdicts.typical_sizes(photos)
     for figure in gallery(run, photos, detector):
@@ -60,7 +61,7 @@ def write_report(run: RunFolder, *, images: Path | None = None, detector: Detect
         rows=rows,
         verdicts=verdicts,
         evaluation=evaluation,
-        losses=loss_charts(run.path / "metrics.json"),
+        losses=loss_charts(run.metrics_file),
         skipped=describe_skipped(Skipped(*item) for item in info.skipped),
     )
     # A file's name need not be valid Unicode.

@@ -15,6 +15,7 @@ from capdet_d2.scenes.products import PRODUCTS
 from capdet_d2.scenes.sketch import INK
 from capdet_d2.scenes.theme import Theme, Thing
 from capdet_d2.storage.files import atomic_path, write_json, write_text
+from capdet_d2.storage.ownership import Manifest
 
 Box = tuple[int, int, int, int]  # x, y, width, height in pixels
 
@@ -33,7 +34,13 @@ class _Scene:
     captions: list[str]
 
 
-def write_scenes(folder: Path, count: int, seed: int, kind: Literal["objects", "products"] = "objects") -> None:
+def write_scenes(
+    folder: Path,
+    count: int,
+    seed: int,
+    kind: Literal["objects", "products"] = "objects",
+    manifest: Manifest | None = None,
+) -> None:
     """Write `images/*.jpg`, `captions.json`, `instances.json` and `classes.txt` into `folder`.
 
     A scene depends only on the kind, the seed and its number. Each has two captions that name all its classes.
@@ -47,7 +54,7 @@ def write_scenes(folder: Path, count: int, seed: int, kind: Literal["objects", "
     boxes: list[dict[str, Any]] = []
     for number in range(1, count + 1):
         scene, file_name = _compose(theme, Random(f"{kind} {seed} {number}")), f"{number:05d}.jpg"
-        with atomic_path(folder / "images" / file_name) as partial:
+        with atomic_path(folder / "images" / file_name, manifest) as partial:
             scene.image.save(partial, quality=92, subsampling=0)
         images.append({"id": number, "file_name": file_name, "width": _WIDTH, "height": _HEIGHT})
         for caption in scene.captions:
@@ -56,9 +63,9 @@ def write_scenes(folder: Path, count: int, seed: int, kind: Literal["objects", "
             ids = {"id": len(boxes) + 1, "image_id": number, "category_id": class_ids[thing.name]}
             boxes.append({**ids, "bbox": box, "area": box[2] * box[3], "iscrowd": 0})
     categories = [{"id": number, "name": name} for name, number in class_ids.items()]
-    write_json(folder / "captions.json", {"images": images, "annotations": captions})
-    write_json(folder / "instances.json", {"images": images, "annotations": boxes, "categories": categories})
-    write_text(folder / "classes.txt", "".join(f"{name}\n" for name in theme.classes))
+    write_json(folder / "captions.json", {"images": images, "annotations": captions}, manifest)
+    write_json(folder / "instances.json", {"images": images, "annotations": boxes, "categories": categories}, manifest)
+    write_text(folder / "classes.txt", "".join(f"{name}\n" for name in theme.classes), manifest)
 
 
 def _compose(theme: Theme, rng: Random) -> _Scene:

@@ -17,6 +17,7 @@ from capdet_d2.errors import CapdetError
 from capdet_d2.storage import unrecorded
 
 MANIFEST = ".capdet-files"
+DRAFT = ".partial-"  # How the name of a file that is not finished begins.
 _ANY = "any"  # In place of a digest, while a file is being written to.
 _UNKNOWN = "unknown"  # In place of a digest, for a file that may have been edited before it was recorded.
 
@@ -50,10 +51,20 @@ class Manifest:
     @classmethod
     def of_run_holding(cls, path: Path) -> "Manifest | None":
         """The manifest of the run that `path` lies in, directly or under inference/."""
+        if path.name.startswith(DRAFT):
+            return None
         for folder in (path.parent, *(inner.parent for inner in path.parents[:2] if inner.name == "inference")):
             if (folder / "run.json").is_file() and folder / "run.json" in (manifest := cls(folder)):
                 return manifest
         return None
+
+    @classmethod
+    def beside(cls, path: Path) -> "Manifest":
+        """The manifest for an output that is a single file."""
+        manifest = cls(path.parent)
+        if path not in manifest and (editable := unrecorded.single_file(path)) is not None:
+            manifest._note(path.name, [_UNKNOWN if editable else file_digest(path)])
+        return manifest
 
     def __contains__(self, path: Path) -> bool:
         return self._name(path) in self._digests
@@ -67,6 +78,9 @@ class Manifest:
         if not digests or path.is_symlink() or not path.is_file():
             return False
         return _ANY in digests or file_digest(path) in digests
+
+    def edited(self, paths: Iterable[Path]) -> list[Path]:
+        return [path for path in paths if path in self and os.path.lexists(path) and not self.is_intact(path)]
 
     def check(self, paths: Iterable[Path], *, allow_edited: bool = False) -> None:
         """Refuses unless each path is free or ours. Call it before long work, and `discard` any edited files later."""
@@ -93,15 +107,15 @@ class Manifest:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.replace(path)
 
-    def adopt(self, path: Path) -> None:
-        """Record a file that a library has written for us, as it is now."""
-        self._record(path, [file_digest(path)] if path.is_file() else [])
+    def adopt(self, path: Path, *, is_growing: bool = False) -> None:
+        """Record a file that a library writes for us: as it is now, or with any content while it `is_growing`."""
+        self._record(path, [_ANY] if is_growing else [file_digest(path)] if path.is_file() else [])
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[None]:
         """For a file that is written in place, such as a log. If the process is killed, any content counts as ours."""
         self.check([path])
-        self._record(path, [_ANY])
+        self.adopt(path, is_growing=True)
         try:
             yield
         finally:

@@ -1,7 +1,6 @@
 """A run folder: all that prediction needs beside the hub's encoder. It can be moved, and loading it runs no code."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -13,13 +12,15 @@ from detectron2.config import CfgNode
 from capdet_d2.config_files import load_config
 from capdet_d2.errors import CapdetError
 from capdet_d2.storage.files import write_json
+from capdet_d2.storage.ownership import DRAFT, Manifest
 
 FORMAT = 1
-# Everything that training writes, beside run.json. Other files in the folder are the user's.
-_RESULTS = (
-    *("config.yaml", "model.safetensors", "maps.safetensors", "pseudo_boxes.json", "report.html", "evaluation.json"),
-    *("last_checkpoint", "model_final.pth", "model_[0-9]*.pth", "metrics.json", "events.out.tfevents.*", "inference"),
+_CHECKPOINTS = ("last_checkpoint", "model_final.pth", f"model_{'[0-9]' * 7}.pth")
+_TRAINED = (
+    *("config.yaml", "model.safetensors", "maps.safetensors", "pseudo_boxes.json"),
+    *("report.html", "report_pictures.json", "metrics.json", "run.json"),
 )
+_ADDED = ("evaluation.json", "events.out.tfevents.*", "inference/**/*")
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,9 @@ class RunFolder:
         self.model_file = self.path / "model.safetensors"
         self.maps_file = self.path / "maps.safetensors"
         self.pseudo_boxes_file = self.path / "pseudo_boxes.json"
+        self.classes_file = self.path / "classes.txt"
+        self.log_file = self.path / "log.txt"
+        self.metrics_file = self.path / "metrics.json"
 
     def info(self) -> RunInfo:
         if not self.info_file.is_file():
@@ -79,7 +83,7 @@ class RunFolder:
         return info
 
     def write_info(self, info: RunInfo) -> None:
-        write_json(self.info_file, {"format": FORMAT, **asdict(info)})
+        write_json(self.info_file, {"format": FORMAT, **asdict(info)}, self.manifest())
 
     def config(self, overrides: tuple[object, ...] | list[object] = ()) -> CfgNode:
         """The run's settings, pointing at its own weights."""
@@ -91,22 +95,33 @@ class RunFolder:
         cfg.MODEL.WEIGHTS, cfg.CAPDET.MAPS.WEIGHTS = str(self.model_file), str(self.maps_file)
         return cfg
 
-    def results(self) -> list[Path]:
-        return sorted(path for pattern in _RESULTS for path in self.path.glob(pattern))
+    def manifest(self) -> Manifest:
+        return Manifest(self.path)
 
-    def clear(self) -> None:
-        for path in self.results():
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    def checkpoints(self) -> list[Path]:
+        return self._present(_CHECKPOINTS)
+
+    def in_the_way(self) -> list[Path]:
+        """What lies under the names that every training writes, whether it is ours or not."""
+        return self._present((*_CHECKPOINTS, self.log_file.name, *_TRAINED))
+
+    def results(self) -> list[Path]:
+        """Our files that belong to the present model. Deleting them in this order never leaves a misleading run."""
+        manifest = self.manifest()
+        return [path for path in self._present((*_CHECKPOINTS, *_ADDED, *_TRAINED)) if path in manifest]
+
+    def _present(self, patterns: tuple[str, ...]) -> list[Path]:
+        return [path for pattern in patterns for path in sorted(self.path.glob(pattern))]
 
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Held while training. The system frees it however the process ends."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+            held = filelock.FileLock(self.path / ".capdet-lock").acquire(blocking=False)
         except filelock.Timeout:
             raise CapdetError(f"Another training is writing to {self.path}. Wait, or give another --output.") from None
         with held:
-            for leftover in self.path.glob(".partial-*"):
+            for leftover in self.path.glob(f"{DRAFT}{'[0-9a-f]' * 32}*"):
                 leftover.unlink()
             yield

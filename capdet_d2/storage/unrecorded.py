@@ -7,28 +7,39 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 _LOG = rb"\Z|[\d-]+ [\d:,]+ (capdet_d2|detectron2|fvcore)"
+_COCO = rb'\{"info": \{\}, "licenses": \[\], "images": \[\{"id": 1, "file_name": '
+_RESULTS = rb'\[(\]|\{"image_id": )'
 _RUN_FILES = {
-    "run.json": rb'\{\s*"format": 1,\s*"key": "',
+    "run.json": rb'\{\s*"format": \d+,\s*"key": "',
     "config.yaml": rb"(?s).*CAPDET:",
     "model.safetensors": rb'(?s).{8}\{"',
     "maps.safetensors": rb'(?s).{8}\{"',
-    "pseudo_boxes.json": rb'\{"info": \{\}, "licenses": \[\], "images": \[\{"id": 1, ',
+    "pseudo_boxes.json": _COCO,
     "report.html": rb"(?s)<!.*capdet",
-    "report_pictures.json": rb'\{"key": \[1, "',
-    "evaluation.json": rb'\{"format": 1, "model": "',
+    "report_pictures.json": rb'\{"key": \[\d+, "',
+    "evaluation.json": rb'\{"format": \d+, "model": "',
     "log.txt": _LOG,
     "metrics.json": rb'\Z|\{".*"iteration": ',
     "events.out.tfevents.*": rb"(?s)\Z|.*brain\.Event",
     "last_checkpoint": rb"model_(\d+|final)\.pth\Z",
     "model_final.pth": rb"\Z|PK",
     f"model_{'[0-9]' * 7}.pth": rb"\Z|PK",
-    "inference/coco_results.json": rb'\[(\]|\{"image_id": )',
+    "inference/coco_results.json": _RESULTS,
+    "inference/*/coco_instances_results.json": _RESULTS,
+    "inference/*/instances_predictions.pth": rb"PK",
 }
 
 
 def outputs(folder: Path) -> dict[Path, bool]:
     """The files that are provably ours, each with whether it is of a kind that users edit."""
     return _run(folder) | _predictions(folder) | _dataset(folder) | _scenes(folder)
+
+
+def single_file(path: Path) -> bool | None:
+    """Whether an exported model, a prior or exported boxes are of a kind that users edit. None for any other file."""
+    if _begins(path, rb"(?s)\x08.\x12\x09capdet-d2") or _begins(path, rb'(?s).{8}\{"checksum":.*"prior":\{'):
+        return False
+    return True if _begins(path, _COCO) else None
 
 
 def drawn_pictures(folder: Path) -> set[Path]:
@@ -39,7 +50,7 @@ def drawn_pictures(folder: Path) -> set[Path]:
 def _run(folder: Path) -> dict[Path, bool]:
     if _begins(folder / "run.json", _RUN_FILES["run.json"]):
         files = [path for name, start in _RUN_FILES.items() for path in folder.glob(name) if _begins(path, start)]
-        return {path: path.name == "config.yaml" for path in files}
+        return {path: path.name in ("config.yaml", "pseudo_boxes.json") for path in files}
     has_failed_early = (folder / ".lock").is_file() and _begins(folder / "log.txt", _LOG)
     return {folder / "log.txt": False} if has_failed_early else {}
 
@@ -87,7 +98,8 @@ def _marked(folder: Path, command: str, *names: str) -> list[Path]:
 
 
 def _begins(path: Path, pattern: bytes) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return re.match(pattern, file.read(1 << 16)) is not None
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return re.match(pattern, file.read(1 << 16)) is not None
+    return False

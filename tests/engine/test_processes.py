@@ -102,9 +102,9 @@ def test_a_full_disk_gets_one_message_and_the_run_resumes(config_file, tmp_path,
     def write_half(path, data):
         with path.open("wb") as file:
             file.write(data[: len(data) // 2])
-        raise OSError(28, "No space left on device", str(path))
+        raise OSError(28, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="No space left"), faults_explained():
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match=r"cache.*: No space"), faults_explained():
         patch.setattr(Path, "write_bytes", write_half)
         train(load_config(config_file))
     assert not list((tmp_path / "cache").rglob("*.safetensors"))
@@ -188,6 +188,14 @@ def test_help_and_check_load_no_heavy_library(val_scenes):
         assert result.returncode == 0
         assert "capdet_d2.cli" in imported
         assert not imported & {"torch", "detectron2", "pyarrow"}
+
+
+def test_a_script_named_like_the_command_gets_the_parts(tmp_path):
+    (tmp_path / "capdet.py").write_text(
+        "import capdet_d2\nfrom detectron2.modeling import ROI_HEADS_REGISTRY as heads\n"
+        "print('FactorizedROIHeads' in heads)"
+    )
+    assert python(tmp_path / "capdet.py").stdout == "True\n"
 
 
 @pytest.mark.parametrize("code", ["import capdet_d2", f"import runpy; runpy.run_path({CAPDET!r}, run_name='__main__')"])

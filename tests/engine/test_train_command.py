@@ -6,6 +6,8 @@ from PIL import Image
 
 from capdet_d2 import CapdetError, Detector, cli
 from capdet_d2.config_files import load_config
+from capdet_d2.engine.class_list import write_class_list
+from capdet_d2.readers import read_classes
 from capdet_d2.storage.run_folder import RunFolder
 
 
@@ -69,8 +71,48 @@ def test_a_rerun_changes_nothing_and_another_run_is_not_overwritten_unasked(trai
 def test_a_folder_with_someone_else_s_checkpoint_is_refused(train, tmp_path):
     (tmp_path / "run").mkdir()
     (tmp_path / "run/model_final.pth").write_text("theirs")
-    with pytest.raises(SystemExit, match=r"already holds model_final\.pth"):
+    with pytest.raises(SystemExit, match=r"model_final\.pth is in the way"):
         train()
+
+
+@pytest.mark.parametrize("gone", ["model.safetensors", "model*"])
+def test_a_run_that_lost_its_weights_gets_them_again(train, gone):
+    run = train()
+    before = run.model_file.read_bytes()
+    for path in run.path.glob(gone):
+        path.unlink()
+    assert Detector.load(train().path).classes
+    if gone == "model.safetensors":  # The last checkpoint has them.
+        assert run.model_file.read_bytes() == before
+
+
+def test_the_class_list_can_be_edited_and_passed_back(train, data):
+    (data / "classes.txt").write_text("sailboat: boat, yacht\nhouse\n")
+    listed = train().classes_file
+    assert listed.read_text() == "sailboat: boat, yacht\nhouse\n"
+    listed.write_text("# Only one.\nsailboat\n")
+    run = train(flags=["--overwrite"], classes=listed)
+    assert [entry.name for entry in run.info().classes] == ["sailboat"]
+    assert listed.read_text() == "# Only one.\nsailboat\n"
+
+
+def test_any_tag_gives_a_class_list_that_can_be_read(tmp_path):
+    run = RunFolder(tmp_path)
+    write_class_list(run, {"#dog": (), "Smith, John": ("J; S",), "16:9": (), "7": ("seven",)})
+    found = {entry.name: entry.synonyms for entry in read_classes(run.classes_file)}
+    assert found == {"dog": (), "Smith John": ("J S",), "16 9": (), "7": ()}
+
+
+def test_a_model_that_cannot_train_does_not_cost_the_earlier_run(train):
+    run = train()
+    before = run.model_file.read_bytes()
+    resnet = ["--overwrite", "--config-file", "plugins/r50_fpn"]
+    narrow = ["MODEL.RESNETS.WIDTH_PER_GROUP", "2", "MODEL.RESNETS.RES2_OUT_CHANNELS", "8"]
+    with pytest.raises(SystemExit, match="frozen batch norm"):
+        train(*narrow, "MODEL.WEIGHTS", "", flags=resnet)
+    with pytest.raises(SystemExit, match="part of the run"):
+        train("MODEL.WEIGHTS", str(run.model_file), flags=["--overwrite"])
+    assert run.finished_info() and run.model_file.read_bytes() == before
 
 
 def test_two_trainings_cannot_share_a_folder(train, tmp_path):

@@ -18,6 +18,6 @@ def test_the_demo_trains_scores_and_draws(capdet, tiny_settings, tmp_path, capsy
 
 
 def test_the_demo_leaves_other_files_alone(refusal, tmp_path):
-    (tmp_path / "scenes").mkdir()
-    (tmp_path / "scenes/mine.jpg").touch()
-    assert "did not make it" in refusal("demo", "--output", tmp_path)
+    (tmp_path / "scenes/train").mkdir(parents=True)
+    (tmp_path / "scenes/train/mine.jpg").touch()
+    assert "did not write it" in refusal("demo", "--output", tmp_path)

@@ -1,3 +1,5 @@
+import base64
+import io
 import json
 import shutil
 
@@ -5,11 +7,13 @@ import numpy as np
 import onnxruntime
 import pytest
 import supervision
-from PIL import Image
+import yaml
+from PIL import ExifTags, Image, PngImagePlugin
 from pycocotools.coco import COCO
 
 from capdet_d2 import Detector, train
 from capdet_d2.evaluation.metrics import score_detections
+from capdet_d2.export.metadata import without_metadata
 from capdet_d2.readers import read_boxes
 
 SIZES = [(400, 300), (640, 400), (333, 333), (1200, 900), (260, 300), (201, 149)]
@@ -66,9 +70,64 @@ def test_an_export_is_replaced_only_when_asked(capdet, refusal, odd_run, tmp_pat
     assert (tmp_path / "out/annotations.json").read_text() == "corrected"
     capdet(*export, tmp_path / "out", "--overwrite")
     assert len(COCO(tmp_path / "out/annotations.json").imgs) == 24
+    assert (tmp_path / "out/edited-1/annotations.json").read_text() == "corrected"
     (tmp_path / "mine/images").mkdir(parents=True)
     (tmp_path / "mine/images/photo.jpg").touch()
-    assert "did not make it" in refusal(*export, tmp_path / "mine", "--overwrite")
+    assert "did not write it" in refusal(*export, tmp_path / "mine", "--overwrite")
+
+
+def test_yolo_validates_on_the_held_out_photos_and_trains_on_the_others(capdet, odd_run, tmp_path):
+    capdet("export", odd_run[0] / "run", "--format", "yolo", "--output", tmp_path)
+    settings = yaml.safe_load((tmp_path / "data.yaml").read_text())
+    photos = json.loads((odd_run[0] / "run/pseudo_boxes.json").read_text())["images"]
+    for split, is_held_out in (("train", False), ("val", True)):
+        listed = {tmp_path / line for line in (tmp_path / settings[split]).read_text().splitlines()}
+        names = [photo["file_name"].replace("/", "_") for photo in photos if photo["held_out"] == is_held_out]
+        assert listed == {tmp_path / "images" / name for name in names} != set()
+
+
+def with_secrets(photo, kind, orientation=1, **options):
+    exif, text, file = Image.Exif(), PngImagePlugin.PngInfo(), io.BytesIO()
+    exif.update({ExifTags.Base.Artist: "secret", ExifTags.Base.Orientation: orientation})
+    exif.get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSMapDatum] = "secret"
+    text.add_text("Author", "secret")
+    photo.save(file, kind, exif=exif, comment=b"secret\xff\xd9", xmp=b"secret", pnginfo=text, **options)
+    return file.getvalue() + b"secret"
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"), [("PNG", {}), ("JPEG", {}), ("JPEG", {"progressive": True, "restart_marker_rows": 1})]
+)
+def test_metadata_goes_and_no_pixel_changes(lone_object, kind, options):
+    data = with_secrets(Image.open(lone_object[0]), kind, icc_profile=b"colours", **options)
+    bare = without_metadata(data)
+    assert b"secret" not in bare
+    assert Image.open(io.BytesIO(bare)).tobytes() == Image.open(io.BytesIO(data)).tobytes()
+    assert Image.open(io.BytesIO(bare)).info["icc_profile"] == b"colours"
+
+
+def test_no_picture_that_we_write_has_metadata(capdet, odd_run, tmp_path):
+    folder, uprights = odd_run
+    run, photos = shutil.copytree(folder / "run", tmp_path / "run"), tmp_path / "photos"
+    for number, (name, upright) in enumerate(uprights.items()):
+        (photos / name).parent.mkdir(parents=True, exist_ok=True)
+        (photos / name).write_bytes(with_secrets(upright, ["PNG", "JPEG", "WEBP"][number % 3], 1 + number % 2))
+    capdet("export", run, "--format", "coco", "--images", photos, "--output", tmp_path / "out")
+    capdet("predict", run, photos / "0", "--output", tmp_path / "out", "--maps", "=SUM(1)")
+    (run / "report_pictures.json").unlink()
+    capdet("report", run, "--images", photos)
+    pictures = [path.read_bytes() for path in tmp_path.glob("out/*/*")]
+    shown = [
+        base64.b64decode(figure[2]) for figure in json.loads((run / "report_pictures.json").read_text())["figures"]
+    ]
+    assert len(pictures) == 24 + 2 * 12 and shown
+    assert not any(b"secret" in picture for picture in pictures + shown)
+
+
+def test_a_folder_without_the_training_photos_is_refused(refusal, odd_run, tmp_path):
+    export = ["export", odd_run[0] / "run", "--format", "coco", "--output", tmp_path / "out"]
+    assert "none of the training photos" in refusal(*export, "--images", tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 def test_no_stored_name_leads_out_of_the_export(capdet, odd_run, tmp_path):

@@ -24,6 +24,7 @@ from capdet_d2.outputs import prediction
 from capdet_d2.outputs.places import distinct_stems
 from capdet_d2.outputs.sources import find_sources
 from capdet_d2.outputs.video import Video, write_video
+from capdet_d2.storage.ownership import MANIFEST
 
 
 def predictions(folder):
@@ -105,7 +106,7 @@ def test_names_stay_text_in_the_counts(capdet, odd_run, tmp_path):
     assert "'=SUM(1)" in rows[0]
     assert all(row["file_name"].startswith("'=<b") for row in rows)
     assert predictions(tmp_path)[0]["file_name"].startswith("=<b")
-    assert {path.name for path in tmp_path.iterdir()} == {"predictions.json", "counts.csv", "pictures"}
+    assert {path.name for path in tmp_path.iterdir()} == {"predictions.json", "counts.csv", "pictures", MANIFEST}
 
 
 def test_picture_names_stay_inside_and_apart(tmp_path):
@@ -133,10 +134,10 @@ def test_bad_requests_are_refused_and_nothing_is_touched(refusal, small_run, lon
     assert not out.exists()
     (out / "pictures").mkdir(parents=True)
     own = Path(shutil.copy(photo, out / "pictures"))
-    assert "did not make it" in refusal("predict", small_run, photo, "--output", out)
+    assert "did not write it" in refusal("predict", small_run, photo, "--output", out)
     assert own.read_bytes() == photo.read_bytes()
     (out / "predictions.json").write_text('{"my": "own"}')
-    assert "did not make it" in refusal("predict", small_run, photo, "--output", out, "--no-pictures")
+    assert "did not write it" in refusal("predict", small_run, photo, "--output", out, "--no-pictures")
     assert predictions(out) == {"my": "own"}
     (tmp_path / "empty.mp4").touch()
     assert "None of the files" in refusal("predict", small_run, tmp_path / "empty.mp4", "--output", tmp_path / "new")
@@ -156,6 +157,31 @@ def test_a_video_gives_boxes_by_frame_and_a_drawn_video(capdet, small_run, lone_
     drawn = Video(tmp_path / "out/pictures/clip.mp4")
     assert drawn.rate == 5
     assert [frame.shape for frame in drawn] == [(300, 400, 3)] * 3
+
+
+@pytest.mark.parametrize("name", ["clip.avi", "clip.mkv"])
+def test_a_cut_video_fails_and_its_frames_are_kept(capdet, refusal, odd_run, tmp_path, name):
+    clip, frames = tmp_path / name, np.random.default_rng(0).integers(256, size=(40, 48, 64, 3), dtype=np.uint8)
+    writer = cv2.VideoWriter(str(clip), cv2.VideoWriter_fourcc(*"MJPG"), 10, (64, 48))
+    for frame in frames:
+        writer.write(frame)
+    writer.release()
+    predict = ["predict", odd_run[0] / "run", clip, "--output", tmp_path / "out", "--frame-step", 8]
+    capdet(*predict)
+    assert len(counts(tmp_path / "out")) == 5
+    clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
+    assert f"{name} is cut short" in refusal(*predict)
+    assert len(counts(tmp_path / "out")) == 3
+
+
+def test_a_whole_video_whose_edit_hides_frames_is_not_cut(tmp_path):
+    write_video(tmp_path / "clip.mp4", [Image.new("RGB", (32, 32))] * 40, 10)
+    data = bytearray((tmp_path / "clip.mp4").read_bytes())
+    duration = data.index(b"elst") + 12  # Of the part that is shown, in milliseconds.
+    data[duration : duration + 4] = (1000).to_bytes(4)
+    (tmp_path / "clip.mp4").write_bytes(data)
+    video = Video(tmp_path / "clip.mp4")
+    assert (video.frames, len(list(video)), video.fault) == (40, 10, "")
 
 
 def test_tiles_find_an_object_that_is_too_small_in_the_whole_photo(detector, lone_object):

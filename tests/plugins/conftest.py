@@ -13,7 +13,7 @@ def narrow_resnet():
     return [
         *(item for key, value in sizes.items() for item in (f"MODEL.RESNETS.{key}", value)),
         *("MODEL.WEIGHTS", "", "MODEL.FPN.OUT_CHANNELS", 8, "MODEL.ROI_MASK_HEAD.CONV_DIM", 8),
-        *("DATALOADER.NUM_WORKERS", 0),
+        *("MODEL.RESNETS.NORM", "BN", "MODEL.BACKBONE.FREEZE_AT", 0, "DATALOADER.NUM_WORKERS", 0),
         *("MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE", 16, "MODEL.RPN.POST_NMS_TOPK_TEST", 10),
         *("INPUT.MIN_SIZE_TRAIN", [96], "INPUT.MIN_SIZE_TEST", 96, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.0),
     ]
