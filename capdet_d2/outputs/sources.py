@@ -44,11 +44,9 @@ def find_sources(inputs: Sequence[Path]) -> list[Source]:
 
 
 def _names_in(folder: Path) -> list[str]:
-    """Its photos, or else its videos, without what our commands wrote among them."""
-    names = list_files(folder)
-    inner = {parent for name in {PurePosixPath(name).parent for name in names} for parent in (name, *name.parents)}
-    ours = {path for own in inner for path in written_by_us(folder / own)}
-    names = [name for name in names if folder / name not in ours]
+    """Its photos, or else its videos, without the pictures of earlier predictions."""
+    ours = written_by_us(folder)  # The listing keeps these where the user has no photos, as in an exported dataset.
+    names = [name for name in list_files(folder) if folder / name not in ours or name.startswith("images/")]
     photos, videos = list(filter(is_photo_name, names)), list(filter(is_video_name, names))
     if photos and videos:
         say(

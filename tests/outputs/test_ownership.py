@@ -42,6 +42,7 @@ def commands(capdet, val_scenes, tiny_settings, tmp_path_factory):
     run, few, photo = home / "train", home / "demo/scenes/new", val_scenes / "images/00001.jpg"
     images = ["--images", val_scenes / "images"]
     inputs = [*images, "--captions", val_scenes / "captions.json", "--classes", val_scenes / "classes.txt"]
+    boxed = ["--images", few / "images", "--instances", few / "instances.json"]
     detections = ["--predictions", home / "predict/predictions.json", "--no-captions"]
 
     def call(name, out, *flags):
@@ -52,7 +53,7 @@ def commands(capdet, val_scenes, tiny_settings, tmp_path_factory):
         arguments = {
             "train": ["train", *inputs, "--output", out, *flags, *tiny_settings],
             "demo": ["demo", "--output", out, *flags, *tiny_settings],
-            "evaluate": ["evaluate", out, "--images", few / "images", "--instances", few / "instances.json"],
+            "evaluate": ["evaluate", out, *boxed, "--include-trained"],
             "report": ["report", out],
             "predict": ["predict", run, photo, "--output", out, "--maps", "house"],
             "export coco": ["export", run, "--format=coco", "--output", out, *flags],

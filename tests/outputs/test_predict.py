@@ -24,7 +24,8 @@ from capdet_d2.outputs import prediction
 from capdet_d2.outputs.places import distinct_stems
 from capdet_d2.outputs.sources import find_sources
 from capdet_d2.outputs.video import Video, write_video
-from capdet_d2.storage.ownership import MANIFEST
+from capdet_d2.storage.files import write_text
+from capdet_d2.storage.ownership import MANIFEST, Manifest
 
 
 def predictions(folder):
@@ -116,6 +117,15 @@ def test_picture_names_stay_inside_and_apart(tmp_path):
     for stem in stems:
         assert (tmp_path / f"{stem}.jpg").resolve().is_relative_to(tmp_path)
         assert len(Path(stem).name.encode()) < 250
+
+
+def test_an_output_s_pictures_are_no_sources_and_an_export_s_photos_are(tmp_path):
+    for name in ("found/pictures/a.jpg", "found/pictures/clip.mp4", "dataset/images/a.jpg"):
+        write_text(tmp_path / name, "", Manifest(tmp_path / name.partition("/")[0]))
+    (tmp_path / "found/clip.mp4").touch()
+    assert [source.name for source in find_sources([tmp_path / "found"])] == ["clip.mp4"]
+    assert [source.name for source in find_sources([tmp_path / "dataset"])] == ["images/a.jpg"]
+    assert [source.name for source in find_sources([tmp_path])] == ["found/clip.mp4"]
 
 
 def test_equal_names_from_two_folders_stay_apart(tmp_path):
