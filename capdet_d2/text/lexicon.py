@@ -6,11 +6,10 @@ from functools import lru_cache
 
 from . import wordnet
 from .grammar import FUNCTION_WORDS
-from .inflection import singulars, stems
+from .inflection import CACHED_WORDS, adjective_bases, singulars, verb_bases
 from .tokens import joined
 from .wordnet import lineage, meanings, synset
 
-CACHED_WORDS = 2**17
 _THING_TOPICS = {"noun.animal", "noun.artifact", "noun.body", "noun.food", "noun.person", "noun.plant"}
 # Branches that are physical but have no outline of their own: places, surfaces, pictures, parts and stuff.
 _UNBOUNDED = (
@@ -49,9 +48,12 @@ def look_up(phrase: str) -> Entry:
     for sense in wordnet.senses(phrase):
         if sense.part_of_speech != "noun":
             use[sense.part_of_speech] += sense.count + 1
-    for verb in {*wordnet.irregular_bases(phrase, "verb"), *stems(phrase, ("ing", "ed")), *singulars(phrase)}:
+    for verb in verb_bases(phrase):
         # Each inflected form takes only a part of its verb's uses.
         use["verb"] += sum(sense.count + 1 for sense in wordnet.senses(verb) if sense.part_of_speech == "verb") / 3
+    if not any(use.values()):
+        plain = (sense for adjective in adjective_bases(phrase) for sense in wordnet.senses(adjective))
+        use["adjective"] = sum(sense.part_of_speech == "adjective" for sense in plain)
     if base != phrase:
         nouns += [sense for sense in _noun_senses(phrase) if sense not in nouns]
     weights = sorted(((sense.synset, _weight(sense)) for sense in nouns), key=lambda pair: -pair[1])
