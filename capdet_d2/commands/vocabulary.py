@@ -1,4 +1,4 @@
-"""Rank the captions' words by how well they tell the photos apart, to help choose classes."""
+"""Rank the captions' words by how many photos bear them out, to help choose classes."""
 
 import argparse
 import json
@@ -28,7 +28,8 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps(asdict(ranking)))
         return
     print("rank  importance   photos  thing  word")
-    for rank, word in enumerate(ranking.words[: args.top], 1):
+    things_first = sorted(ranking.words, key=lambda word: not word.boxable)
+    for rank, word in enumerate(things_first[: args.top], 1):
         note = f"  (class: {examples(word.classes)})" if word.classes else ""
         thing = "yes" if word.boxable else "no"
         print(f"{rank:>4}  {word.importance:>10.3f}  {word.photos:>7,}  {thing:<5}  {examples([word.name])}{note}")

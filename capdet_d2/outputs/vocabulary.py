@@ -1,4 +1,4 @@
-"""The captions' words by importance (Ye et al., Eq. 7), and those that a class list lacks (appendix D)."""
+"""The captions' words by importance, and those that a class list lacks (Ye et al., appendix D)."""
 
 from dataclasses import dataclass
 from itertools import compress
@@ -35,7 +35,8 @@ def rank_vocabulary(cfg: CfgNode) -> Ranking:
     """For `DATASETS.TRAIN`. Training later finds the features and the ranking in the cache."""
     timings = Timings()
     store, photos = open_store(cfg, gather_photos(cfg), timings)
-    terms, importance, floor = rank_words(cfg, photos, store, timings)
+    vocabulary = rank_words(cfg, photos, store, timings)
+    terms, importance, floor, _ = vocabulary
     ranked = sorted((term for term in terms if term.name in importance), key=lambda term: -importance[term.name])
     if not ranked:
         raise CapdetError(f"No word recurs in the captions of {floor} photos, so there is none to rank. Add photos.")
@@ -47,5 +48,5 @@ def rank_vocabulary(cfg: CfgNode) -> Ranking:
         Word(term.name, importance[term.name], len(term.photos), term.boxable, term.forms, classes)
         for term, classes in zip(ranked, covering, strict=True)
     ]
-    chosen = text.choose_classes(terms, importance, cfg.CAPDET.WORDS.MAX_CLASSES, floor)
+    chosen = vocabulary.classes(cfg.CAPDET.WORDS.MAX_CLASSES)
     return Ranking(floor, words, list(chosen), [word.name for word in words if word.boxable and not word.classes])

@@ -40,17 +40,22 @@ def label_photos(cfg: CfgNode, photos: TrainingPhotos, classes: Classes, timings
     def compute() -> Record:
         captions, tagged = [entry.photo.captions for entry in entries], [entry.photo.tagged for entry in entries]
         found = text.find_mentions(captions, classes, tagged, exact)
-        return {"strength": torch.from_numpy(found.strength), "words": to_tensor(found.words)}
+        return {
+            "strength": torch.from_numpy(found.strength),
+            "words": to_tensor(found.words),
+            "several": torch.from_numpy(found.several),
+        }
 
-    stage = Stage("mentions", 1, photos.key, classes, exact, timings=timings)
+    stage = Stage("mentions", 2, photos.key, classes, exact, timings=timings)
     record, names = stage.once(compute), list(classes)
-    mentions = text.Mentions(names, record["strength"].numpy(), from_tensor(record["words"]))
+    mentions = text.Mentions(names, record["strength"].numpy(), from_tensor(record["words"]), record["several"].numpy())
     matched = text.match_names(photos.boxed_classes, names) if photos.boxed_classes else {}
     boxed_ids = {name: names.index(own) for name, own in matched.items()}
     for index, entry in enumerate(entries):
         if entry.boxes is not None:
             mentions.strength[index, list(boxed_ids.values())] = text.DENIED
             mentions.strength[index, [boxed_ids[b["name"]] for b in entry.boxes if b["name"] in boxed_ids]] = text.NAMED
+    mentions.several[mentions.strength == text.DENIED] = False
     return Labelled(mentions, caption_labels(mentions.strength), boxed_ids, stage.key)
 
 

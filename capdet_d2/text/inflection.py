@@ -35,12 +35,13 @@ def stems(word: str, endings: tuple[str, ...]) -> list[str]:
 
 def verb_bases(word: str) -> set[str]:
     """The verbs that the word could be a form of."""
-    return {_lemma(word), *stems(word, ("ing", "ed")), *singulars(word)} - {word}
+    irregular = [] if word.endswith("er") else [_lemma(word)]
+    return {*irregular, *stems(word, ("ing", "ed")), *singulars(word)} - {word}
 
 
 def adjective_bases(word: str) -> list[str]:
     """What the word could be the comparative or superlative of."""
-    return [stem[:-1] + "y" if stem.endswith("i") else stem for stem in stems(word, ("er", "est"))]
+    return [_lemma(word)] if word.endswith(("er", "est")) else []
 
 
 def _irregular_singulars(word: str) -> list[str]:

@@ -51,7 +51,7 @@ def look_up(phrase: str) -> Entry:
     for verb in verb_bases(phrase):
         # Each inflected form takes only a part of its verb's uses.
         use["verb"] += sum(sense.count + 1 for sense in wordnet.senses(verb) if sense.part_of_speech == "verb") / 3
-    if not any(use.values()):
+    if not any(use.values()) and phrase not in FUNCTION_WORDS:
         plain = (sense for adjective in adjective_bases(phrase) for sense in wordnet.senses(adjective))
         use["adjective"] = sum(sense.part_of_speech == "adjective" for sense in plain)
     if base != phrase:
@@ -82,11 +82,18 @@ def is_thing(meaning: int) -> bool:
 
 def has_outline(meaning: int) -> bool:
     is_indoors = is_a(meaning, "housing.1") and not is_a(meaning, "building.1")
-    return is_thing(meaning) and not is_indoors and not is_a(meaning, *_UNBOUNDED)
+    is_unbounded = is_a(meaning, *_UNBOUNDED) and not is_a(meaning, "piece of cloth.1")  # A towel is filed as fabric.
+    return is_thing(meaning) and not is_indoors and not is_unbounded
 
 
 def is_person(meaning: int) -> bool:
     return is_a(meaning, "person.1")
+
+
+def is_always_plural(phrase: str) -> bool:
+    """Whether the plural form is the name of one thing, as "scissors" and "jeans" are."""
+    own = _noun_senses(phrase)[:1]
+    return phrase.endswith("s") and any(is_a(sense.synset, "artifact.1") for sense in own)
 
 
 def share_a_sense(first: str, second: str) -> bool:

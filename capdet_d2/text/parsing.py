@@ -1,6 +1,6 @@
 """How each content word of a caption is used, judged from its neighbours."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Container, Iterator
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import pairwise
@@ -8,10 +8,14 @@ from typing import NamedTuple
 
 from . import grammar
 from .grammar import FUNCTION_WORDS
-from .lexicon import CACHED_WORDS, Entry, look_up
+from .hashtags import spell_out_hashtags
+from .inflection import CACHED_WORDS
+from .language import Language, reads_as_english
+from .lexicon import Entry, is_a, is_always_plural, look_up
+from .modifiers import is_animal, stands_apart
 from .phrasebook import Phrasebook
 from .phrases import PhraseCutter
-from .tokens import tokens_and_breaks
+from .tokens import capitalised, tokens_and_breaks
 
 
 class Role(Enum):
@@ -28,46 +32,60 @@ class Use(NamedTuple):
     phrase: str
     role: Role
     negated: bool = False
-    counted: bool = False  # After "a" or a number, or standing alone.
-    determined: bool = False  # Where a noun would stand: after any determiner, alone, or as a name.
+    several: bool = False  # Counted above one, whatever its own number.
+    counted: bool = False  # After "a" or a number, or as a title: the opening noun, or an item of a list.
+    determined: bool = False  # Where a noun would stand: after any determiner, as a title, or as a name.
 
 
 class Parser:
-    def __init__(self, book: Phrasebook) -> None:
+    """`language` is the one that the captions use beside English, if any."""
+
+    def __init__(self, book: Phrasebook, language: Language | None = None) -> None:
+        self._book, self._language = book, language or Language()
         self._cutter = PhraseCutter(book)
         self._is_listed = lru_cache(CACHED_WORDS)(lambda phrase: bool(book.find(phrase)))
 
     def parse(self, caption: str) -> Iterator[Use]:
-        phrases = self._cutter.cut(tokens_and_breaks(caption))
-        if self._is_english(phrases):
-            return self._parse_english(["", *phrases, "", ""])
-        # In most languages a noun tends to end its phrase, and articles and prepositions do not.
-        pairs = pairwise([*phrases, ""])
-        return (Use(phrase, Role.FOREIGN, determined=not after) for phrase, after in pairs if phrase)
-
-    def _is_english(self, phrases: list[str]) -> bool:
+        tokens = tokens_and_breaks(spell_out_hashtags(caption, self._book))
+        capitals = capitalised(caption)
+        phrases = self._cutter.cut(tokens, capitals)
         # Otherwise the Portuguese "no sofá" (on the sofa) would be a negation.
-        votes = [look_up(phrase).known for phrase in phrases if phrase and not self._is_listed(phrase)]
-        lead = 2 * sum(votes) - len(votes)
-        return lead > 0 or not votes or (lead == 0 and all(map(str.isascii, phrases)))
+        unlisted = [phrase for phrase in phrases if phrase and not self._is_listed(phrase)]
+        is_list = _is_list(phrases)
+        if self._language.claims(tokens) or not reads_as_english(unlisted):
+            return self._parse_foreign(["", *phrases, ""], is_list, capitals)
+        return self._parse_english(["", *phrases, "", ""], is_list, capitals)
 
-    def _parse_english(self, phrases: list[str]) -> Iterator[Use]:
+    def _parse_foreign(self, phrases: list[str], is_list: bool, capitals: Collection[str]) -> Iterator[Use]:
+        for before, phrase, after in zip(phrases, phrases[1:], phrases[2:], strict=False):
+            if phrase:
+                # Of a strange grammar we assume only that nouns follow function words, or open a phrase.
+                placed = before in self._language.stopwords or not before
+                if self._language.has_capital_nouns and before:
+                    is_noun = self._language.proper_spelling(phrase) != phrase
+                    placed = phrase in capitals if capitals else placed and is_noun
+                yield Use(phrase, Role.FOREIGN, counted=is_list and not before and not after, determined=placed)
+
+    def _parse_english(self, phrases: list[str], is_list: bool, capitals: Container[str]) -> Iterator[Use]:
         determiner, negated, negation_spent = "", False, False
+        is_opening = True
         for index in range(1, len(phrases) - 2):
             before, phrase, after, later = phrases[index - 1 : index + 3]
             if phrase in grammar.PERSONAL_PRONOUNS:
                 yield Use(phrase, Role.NOUN)
             is_group = after == "of" and look_up(phrase).base in grammar.GROUPS and not self._is_listed(phrase)
             if self._is_content(phrase) and not is_group:
-                role = self._role(before, phrase, after, later, determiner)
-                several, alone = _is_many(determiner), not before and not after
-                denied = negated and not negation_spent
-                counted = several or alone or determiner in grammar.ONE
+                is_apart = self._is_apart(phrase, after, determiner, after in capitals)
+                role = self._role(before, phrase, after, later, determiner, is_apart)
+                is_title = (is_list and not before and not after) or (is_opening and self._ends_title(phrase, after))
+                counted = is_title or _is_many(determiner) or determiner in grammar.ONE
                 determined = counted or determiner in grammar.DETERMINERS or self._is_name(before, phrase, after)
-                yield Use(phrase, role, denied, counted, determined)
+                several = _is_many(determiner) and before in (determiner, "of") and _has_plain_plural(phrase)
+                yield Use(phrase, role, negated and not negation_spent, several, counted, determined)
                 if role is Role.NOUN:
                     determiner, negation_spent = "", True
                 continue
+            is_opening &= phrase in grammar.DETERMINERS or phrase.isdecimal()
             if phrase in grammar.NEGATIONS:
                 negated, negation_spent = before not in grammar.DETERMINERS, False  # "a no parking sign"
             elif phrase == "or" or (not phrase and later == "or") or (phrase == "of" and before in grammar.TRACES):
@@ -84,22 +102,36 @@ class Parser:
     def _is_content(self, phrase: str) -> bool:
         return bool(phrase) and (self._is_listed(phrase) or not (phrase in FUNCTION_WORDS or phrase.isdecimal()))
 
+    def _is_apart(self, phrase: str, after: str, determiner: str, is_capital: bool) -> bool:
+        are_keywords = all(self._is_listed(word) and is_animal(look_up(word)) for word in (phrase, after) if word)
+        return self._is_content(after) and (are_keywords or stands_apart(phrase, after, determiner, is_capital))
+
+    def _ends_title(self, phrase: str, after: str) -> bool:
+        return look_up(phrase).known and not self._is_content(after)
+
     def _is_name(self, before: str, phrase: str, after: str) -> bool:
         """Whether an unknown word is a noun phrase of its own: "Rex runs", "a box of Frobs"."""
         if look_up(phrase).known or self._is_content(before):
             return False
-        return not self._is_content(after) or look_up(after).verb > 0.5
+        if before in grammar.BEFORE_ADJECTIVES or not (before or after):  # "is handmade", "Rug, handmade, grey"
+            return False
+        if not self._is_content(after):
+            return after not in grammar.MANY and not after.isdecimal()  # "Zorp two-seat sofa"
+        return look_up(after).verb > (0.5 if after.endswith(("s", "ing", "ed")) else 0.9)
 
-    def _role(self, before: str, phrase: str, after: str, later: str, determiner: str) -> Role:
+    def _role(self, before: str, phrase: str, after: str, later: str, determiner: str, is_apart: bool) -> Role:
         entry = look_up(phrase)
         if not entry.known:
-            return Role.NOUN
+            qualifies = phrase.endswith(grammar.ADJECTIVE_ENDINGS) and self._is_content(after)  # "a hardwearing rug"
+            return Role.ADJECTIVE if qualifies and not self._is_listed(phrase) else Role.NOUN
         if phrase in grammar.MODAL_NOUNS and (before in grammar.SUBJECTS or after == "be"):
             return Role.VERB
         if not entry.meanings:
             if self._is_listed(phrase):
                 return Role.NOUN
             return Role.VERB if entry.verb > 0.5 else Role.ADJECTIVE
+        if entry.adjective > 0.2 and look_up(after).colour:  # "light blue"
+            return Role.ADJECTIVE
         if entry.colour or entry.adjective > 0.5:
             paired = after in ("and", "or", "") and entry.colour and look_up(later).colour
             qualifies = self._is_content(after) and look_up(after).verb < 0.9 and not after.endswith("ing")
@@ -108,7 +140,7 @@ class Parser:
                 return Role.ADJECTIVE
         if entry.verb > 0.5 and self._is_verb(before, phrase, after):
             return Role.VERB
-        return Role.MODIFIER if self._is_head(entry, after, later, determiner) else Role.NOUN
+        return Role.MODIFIER if not is_apart and self._is_head(entry, after, later, determiner) else Role.NOUN
 
     def _is_verb(self, before: str, phrase: str, after: str) -> bool:
         """For a word that is mostly a verb: whether it is one here."""
@@ -130,7 +162,9 @@ class Parser:
         if not entry.known:
             return self._is_listed(phrase)
         if entry.plural:  # "a train stops" against "train stops"
-            return entry.verb == 0 or (determiner not in grammar.ONE and entry.noun > 0.7)
+            return entry.verb == 0 or (
+                determiner not in grammar.SINGULAR and entry.noun > 0.7 and after not in grammar.DETERMINERS
+            )
         if phrase.endswith(("ing", "ed")):
             return entry.noun > 0.7
         if entry.colour or after in grammar.DETERMINERS:  # "a man and a woman ride a horse"
@@ -138,5 +172,21 @@ class Parser:
         return entry.noun > 0.5 or (entry.noun > 0.1 and entry.verb > 0.5 and determiner != "and")
 
 
+def _is_list(phrases: list[str]) -> bool:
+    """Whether a caption is names between commas, as against a sentence or a product's title with its sizes."""
+    is_plain = not any(phrase in FUNCTION_WORDS or phrase[:1].isdecimal() for phrase in phrases)
+    return (is_plain and phrases[-1:] != [""]) or not any(first and second for first, second in pairwise(phrases))
+
+
 def _is_many(determiner: str) -> bool:
     return determiner in grammar.MANY or (determiner.isdecimal() and len(determiner) < 4 and int(determiner) > 1)
+
+
+def _has_plain_plural(phrase: str) -> bool:
+    """Whether a number before the singular counts it: "two sheep", but not "a size 10 shoe" or "a lot of cake"."""
+    entry = look_up(phrase)
+    return (
+        entry.plural
+        or is_always_plural(phrase)
+        or any(is_a(thing, "animal.1", "craft.2") for thing in entry.things[:1])
+    )

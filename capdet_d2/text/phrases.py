@@ -1,13 +1,15 @@
 """Cuts a caption into words and the longest phrases that are listed or in the lexicon."""
 
+from collections.abc import Container
 from functools import lru_cache
 
-from .grammar import FUNCTION_WORDS
-from .inflection import singulars
-from .lexicon import CACHED_WORDS, is_a, is_person, is_thing, look_up
+from .grammar import DETERMINERS, FUNCTION_WORDS, SINGULAR
+from .inflection import CACHED_WORDS, singulars
+from .lexicon import is_a, is_person, is_thing, look_up
+from .modifiers import stands_apart
 from .phrasebook import Phrasebook
 from .tokens import joined, spell
-from .wordnet import lineage, spellings, synset
+from .wordnet import lineage, senses, spellings, synset
 
 
 class PhraseCutter:
@@ -16,14 +18,18 @@ class PhraseCutter:
         self._may_continue = lru_cache(CACHED_WORDS)(book.may_continue)
         self._is_listed = lru_cache(CACHED_WORDS)(self._is_listed_uncached)
 
-    def cut(self, tokens: list[str]) -> list[str]:
-        """Joins the tokens of each phrase. Empty tokens, which mark breaks, are kept."""
-        phrases, start = [], 0
+    def cut(self, tokens: list[str], capitals: Container[str] = ()) -> list[str]:
+        """Joins the tokens of each phrase. Empty tokens, which mark breaks, are kept. `capitals` may be names."""
+        phrases, start, determiner = [], 0, ""
         while start < len(tokens):
             end = self._listed_end(tokens, start)
             for longer in (start + 3, start + 2):
                 if end < longer <= len(tokens) and self._is_free_compound(tokens, start, longer):
-                    end = longer
+                    first, last = spell(tokens[start : longer - 1]), tokens[longer - 1]
+                    if not _is_accidental(first, last, determiner, last in capitals):
+                        end = longer
+            if not tokens[start] or tokens[start] in FUNCTION_WORDS:
+                determiner = tokens[start] if tokens[start] in DETERMINERS else ""
             phrases.append(tokens[start] if end == start + 1 else spell(tokens[start:end]))
             start = end
         return phrases
@@ -59,6 +65,13 @@ def is_kind_of_head(phrase: str) -> bool:
     return any(not kinds.isdisjoint(lineage(meaning)) for meaning, _ in look_up(phrase).meanings)
 
 
+def _is_accidental(first: str, last: str, determiner: str, is_capital: bool) -> bool:
+    """Whether words only happen to spell a compound: "a cat walks" is on no catwalk, but a "sea lion" stays whole."""
+    is_creature = any(is_a(thing, "animal.1") for thing in look_up(f"{first} {last}").things[:1])
+    is_verb = look_up(last).plural and determiner in SINGULAR
+    return stands_apart(first, last, determiner, is_capital) and (is_verb or not is_creature)
+
+
 @lru_cache(CACHED_WORDS)
 def _is_compound(words: tuple[str, ...]) -> bool:
     if not all(words) or not FUNCTION_WORDS.isdisjoint(words):
@@ -77,5 +90,6 @@ def _is_compound(words: tuple[str, ...]) -> bool:
     if look_up(words[-1]).colour:  # A "large white" is a pig.
         return False
     if first.colour or (is_person(meaning) and first.noun < 0.5):
-        return synset(meaning).topic == "noun.animal" and is_kind_of_head(phrase)
+        is_spelled_so = bool(senses(entry.base))  # A "blue fish" need be no bluefish.
+        return is_spelled_so and synset(meaning).topic == "noun.animal" and is_kind_of_head(phrase)
     return True

@@ -11,9 +11,10 @@ _LETTERS = rf"[[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]+"
 # A code such as "xr-7" or "v1.2" stays whole, so that it is not found inside "xr-7-2".
 _CODE_JOINT = r"(?:-(?=\d)|(?<=\d)\.(?=\d)|(?<=\d)-(?=\p{L}\b))"
 _WORD = rf"{_LETTERS}(?:{_CODE_JOINT}{_LETTERS})*(?:[+#]+(?!\w))?|(?:{_UNSPACED}|\p{{So}})\p{{M}}*"
-_BREAK = r"(?<=\w)'s\b|[,.;:!?()\[\]/|\n、。]"
+_BREAK = r"(?<=\w)'s\b|\s[-—&+]\s|[,.;:!?()\[\]/|\n、。]"
 _TOKEN = regex.compile(rf"{_BREAK}|({_WORD})", regex.V1)
 _UNSPACED_START = regex.compile(_UNSPACED, regex.V1)
+_INNER_CAPITAL = regex.compile(r"(?<=\p{Ll} )\p{Lu}\p{Ll}+\b")
 _PLAIN_PUNCTUATION = str.maketrans("’‐–", "'--")
 _IDLE_HYPHEN = regex.compile(r"(?<!\d)-|-(?!\d)")
 
@@ -31,6 +32,12 @@ def tokenize(caption: str) -> list[str]:
 def tokens_and_breaks(caption: str) -> list[str]:
     """As `tokenize`, with an empty string wherever punctuation or a possessive ends a phrase."""
     return _TOKEN.findall(_fold(caption).replace("n't", " not"))
+
+
+def capitalised(caption: str) -> set[str]:
+    """The words with a capital inside a sentence. A title, in which no word is without one, has none."""
+    found = _INNER_CAPITAL.findall(caption)
+    return set() if not found or caption.istitle() else set(map(_fold, found))
 
 
 def spell(tokens: Iterable[str]) -> str:

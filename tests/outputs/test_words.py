@@ -20,7 +20,8 @@ def test_vocabulary_ranks_the_words_and_lists_new_ones(capdet, val_scenes, truth
     assert listed not in ranking["new"]
     assert all(word["photos"] >= ranking["floor"] for word in ranking["words"])
     capdet("vocabulary", *inputs, "--top", 2, *tiny_settings)
-    assert capsys.readouterr().out.splitlines()[1].endswith(ranking["words"][0]["name"])
+    first_thing = next(word["name"] for word in ranking["words"] if word["boxable"])
+    assert capsys.readouterr().out.splitlines()[1].endswith(first_thing)
 
 
 @pytest.fixture(scope="module")
@@ -65,3 +66,26 @@ def test_an_unknown_word_gets_the_nearest(refusal, small_run, lone_object, tmp_p
     assert "cannot find 'sailbaot'" in message
     assert "knows: sailboat" in message
     assert not (tmp_path / "out").exists()
+
+
+def test_the_papers_maps_rank_words_by_equation_7(capdet, val_scenes, tiny_settings, capsys):
+    inputs = ["--images", val_scenes / "images", "--captions", val_scenes / "captions.json"]
+    rankings = []
+    for maps in ("PrototypeMaps", "TripletMaps"):
+        capdet("vocabulary", *inputs, "--json", *tiny_settings, "CAPDET.MAPS.NAME", maps)
+        rankings.append([word["name"] for word in json.loads(capsys.readouterr().out)["words"]])
+    assert rankings[0] != rankings[1]
+    assert sorted(rankings[0]) == sorted(rankings[1])
+
+
+def test_german_captions_give_their_nouns(capdet, val_scenes, tiny_settings, tmp_path, capsys):
+    texts = ["Eine Katze im Garten", "Da ist eine Katze", "Die schwarze Katze schläft", "Ein Hund läuft im Schnee"]
+    captions = json.loads((val_scenes / "captions.json").read_text())
+    captions["annotations"] = [
+        {"id": number, "image_id": image["id"], "caption": texts[number % len(texts)]}
+        for number, image in enumerate(captions["images"])
+    ]
+    (tmp_path / "captions.json").write_text(json.dumps(captions))
+    inputs = ["--images", val_scenes / "images", "--captions", tmp_path / "captions.json"]
+    capdet("vocabulary", *inputs, "--json", *tiny_settings)
+    assert json.loads(capsys.readouterr().out)["chosen"] == ["katze", "hund"]

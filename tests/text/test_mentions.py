@@ -65,6 +65,7 @@ def strengths(caption, *names, **options):
         ("a puppy", "dog", IMPLIED),
         ("a kitten", "cat", IMPLIED),
         ("a lamb", "sheep", IMPLIED),
+        ("a blue fish", "fish", NAMED),
         ("a white horse", "horse", NAMED),
         ("an oak", "tree", IMPLIED),
         ("a violin", "musical instrument", IMPLIED),
@@ -162,3 +163,84 @@ def test_an_empty_name_is_refused():
 
 def test_tokenize():
     assert tokenize("The Dog’s ＸＲ-7, well-fed; 猫!") == ["the", "dog", "xr-7", "well", "fed", "猫"]
+
+
+@pytest.mark.parametrize(
+    ("name", "captions"),
+    [
+        ("cat", ["A cat sleeps on a sofa", "The cat walks by", "My cat naps", "Cat drinks milk", "Cat nap"]),
+        ("bus", ["A bus stops at the corner", "The bus stops here"]),
+        ("bird", ["Bird perches on a branch", "The bird faces the camera"]),
+        ("cat", ["Our cat Tom", "our cat tom", "Our Cat Tom", "Cat Tom on the sofa", "my cat Boots", "Cat - Tom"]),
+        ("boat", ["Our boat Serenity", "Boat photo", "boat & trailer"]),
+        ("cat", ["Cat photo", "cute cat pictures", "Cat portrait", "cat face", "a cat tail"]),
+        ("pizza", ["a pizza slice"]),
+        ("dog", ["#dog", "#dog #love", "#dog#park", "#BlackDog", "#my_dog", "#happydog", "#dogsofinstagram"]),
+    ],
+)
+def test_verbs_names_pictures_and_hashtags_hide_no_mention(name, captions):
+    assert {caption: strengths(caption, name)[0] for caption in captions} == dict.fromkeys(captions, NAMED)
+
+
+@pytest.mark.parametrize(
+    ("name", "captions"),
+    [
+        ("cat", ["cat food", "my cat bowl", "a cat flap", "#catalogue", "#catwalk", "a catfish"]),
+        ("dog", ["a dog park", "dog toys on the floor", "a hot dog photo", "#hotdog"]),
+        ("bus", ["two bus stops", "a bus stop"]),
+        ("bear", ["the teddy bears", "a teddy Bear"]),
+        ("horse", ["a horse fly", "a horse trailer"]),
+    ],
+)
+def test_a_thing_named_after_another_is_no_mention_of_it(name, captions):
+    assert [caption for caption in captions if strengths(caption, name)[0] >= IMPLIED] == []
+
+
+def test_listed_animals_in_a_row_are_keywords():
+    assert strengths("cat dog", "cat", "dog") == [NAMED, NAMED]
+
+
+@pytest.mark.parametrize(
+    ("captions", "name", "expected"),
+    [
+        (["Zwei Katzen auf dem Dach", "Ein Hund und sein Ball"], "Katze", [NAMED, UNMENTIONED]),
+        (["Она держит кошку на руках", "Это собака и её мяч"], "кошка", [NAMED, UNMENTIONED]),
+        (["Un chat orange sur la table", "Le chien est dans la rue", "chat photo"], "chat", [NAMED, 0, NAMED]),
+    ],
+)
+def test_other_languages_are_read_in_their_inflections(captions, name, expected):
+    assert find_mentions([[caption] for caption in captions], {name: []}).strength[:, 0].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("caption", "name", "expected"),
+    [
+        ("dogs on a beach", "dog", True),
+        ("three puppies", "dog", True),
+        ("two sheep", "sheep", True),
+        ("a herd of sheep", "sheep", True),
+        ("a crowd", "person", True),
+        ("some blickets", "blicket", True),
+        ("two scissors", "scissors", True),
+        ("a dog", "dog", False),
+        ("no dogs", "dog", False),
+        ("dog beds", "dog", False),
+        ("a pair of scissors", "scissors", False),
+        ("a man on skis", "skis", False),
+        ("blue jeans", "trousers", False),
+        ("a two-seat sofa", "sofa", False),
+        ("a size 10 shoe", "shoe", False),
+        ("a lot of cake", "cake", False),
+    ],
+)
+def test_several(caption, name, expected):
+    assert find_mentions([[caption]], {name: []}).several.tolist() == [[expected]]
+
+
+def test_a_tag_never_says_several():
+    assert find_mentions([["dogs"]], {"dog": []}, [True]).several.tolist() == [[False]]
+
+
+def test_terse_english_with_made_up_names_stays_english():
+    captions = [["red Zorp bus"], ["old Blick car near puppy"], ["bus Zorp, no dog"]] * 3
+    assert find_mentions(captions, {"dog": []}).strength[:3, 0].tolist() == [UNMENTIONED, IMPLIED, DENIED]

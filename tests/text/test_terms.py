@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from capdet_d2.text import choose_classes, count_terms, find_mentions, frequency_floor
+from capdet_d2.text import as_tags, choose_classes, count_terms, find_mentions, frequency_floor
 
 
 def by_name(texts, tagged=None):
@@ -83,3 +83,56 @@ def test_frequency_floor(photos, floor):
 def test_unknown_names_need_no_article():
     terms = by_name(["Zibbo runs on the beach", "a box of Frobs", "a dog zoomifies happily"])
     assert [terms[name].boxable for name in ("zibbo", "frobs", "zoomifies")] == [True, True, False]
+
+
+def test_every_tag_is_a_class_whatever_the_limit_and_the_floor():
+    tags = [f"part {number}" for number in range(70)]
+    assert set(choose([*tags, "#Dog", "dog"], [True] * 72, limit=50, min_photos=3)) == {*tags, "dog"}
+
+
+def test_product_titles_give_their_kinds():
+    rng = random.Random(0)
+    kinds = ["Kettle", "Stool", "Towel", "Vase"]
+    advice = ["It gets softer with every wash.", "Keep it away from little fingers at all times.", "It is hardwearing."]
+    texts = [
+        f"{rng.choice(['VORN', 'BLISK', 'TRAMO'])} {rng.choice(kinds)}, {rng.choice(['White', 'Light blue', 'Oak'])}, "
+        f"handthrown, 20x30 cm. {rng.choice(advice)}"
+        for _ in range(120)
+    ]
+    assert set(choose(texts, min_photos=4)) == {kind.lower() for kind in kinds}
+
+
+def test_a_word_of_many_meanings_must_recur_more():
+    assert set(choose(["a truck", "a base", "a recording"] * 5, min_photos=3)) == {"truck"}
+
+
+def test_body_parts_are_classes_only_without_people():
+    assert set(choose(["a woman raises a hand"] * 4)) == {"woman"}
+    assert set(choose(["a hand on a kettle"] * 4)) == {"hand", "kettle"}
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        (["Da ist eine Katze", "Die kleine Katze schläft", "Zwei Katzen und ein Igel"], {"katze", "igel"}),
+        (["El gato duerme", "Los gatos juegan con un perro", "Un perro corre"], {"gato", "perro"}),
+        (["Katze, Hund", "Hund", "Katze"], {"katze", "hund"}),
+    ],
+)
+def test_other_languages_give_their_nouns(texts, expected):
+    assert set(choose(texts * 3)) == expected
+
+
+def test_scripts_without_spaces_are_cut_into_words():
+    assert {"猫", "沙发", "花园"} <= set(by_name(["一只猫在沙发上", "猫在花园里"] * 2))
+    assert len(by_name(["고양이가 잔다", "고양이는 논다"] * 2)["고양이"].photos) == 4
+
+
+def test_captions_that_list_labels_are_tags():
+    captions = [["Hairline crack, rust"], ["acme logo"], ["rust"], []] * 3
+    assert as_tags(captions) == [["hairline crack", "rust"], ["acme logo"], ["rust"], []] * 3
+
+
+@pytest.mark.parametrize("caption", ["a dog", "Cat photo", "dog running", "dog on sofa", "Katze im Garten", "#dog", ""])
+def test_a_repeated_caption_is_no_tag(caption):
+    assert as_tags([[caption]] * 10) is None
