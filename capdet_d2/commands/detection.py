@@ -34,7 +34,9 @@ def load_detector(args: argparse.Namespace) -> tuple["Detector", list[str] | Non
     """The run's detector, and the names in --classes."""
     from capdet_d2.readers import read_classes
 
-    classes = [entry.name for entry in read_classes(args.classes)] if args.classes else None
+    classes = (
+        [entry.name for entry in read_classes(args.classes, getattr(args, "encoding", None))] if args.classes else None
+    )
 
     # The imports make countless objects that live to the end, and the collector would scan them over and over.
     gc.disable()

@@ -31,6 +31,7 @@ def run(args: argparse.Namespace) -> None:
     from capdet_d2.progress import say
     from capdet_d2.report import write_report
     from capdet_d2.storage.files import write_json
+    from capdet_d2.storage.ownership import Manifest
     from capdet_d2.storage.run_folder import RunFolder
 
     if args.results and args.results.exists():
@@ -55,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
     )
     print(json.dumps(evaluation.as_json()) if args.json else describe(evaluation), flush=True)
     if args.results:
-        write_json(args.results, detections)
+        write_json(args.results, detections, Manifest(args.results.parent))
     results = args.results or args.run / "inference" / "coco_results.json"
     try:
         save_evaluation(folder, evaluation)

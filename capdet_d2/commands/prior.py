@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     fit.add_argument("--output", type=Path, required=True, metavar="PRIOR", help="file for the prior")
     fit.add_argument("--method", choices=METHODS, default=DEFAULT_METHOD.name, help="default: %(default)s")
     fit.add_argument("--text", choices=TEXT_FEATURES, default=DEFAULT_METHOD.text, help="CCA's view of the captions")
-    fit.add_argument("--boxes", type=Path, metavar="COCO_OR_YOLO", help="real boxes, for statistics and for cca3")
+    fit.add_argument("--boxes", type=Path, metavar="COCO_YOLO_OR_VOC", help="real boxes, for statistics and for cca3")
     add_config_arguments(fit)
 
     apply = steps.add_parser("apply", help=apply_prior.__doc__, description=apply_prior.__doc__)

@@ -1,15 +1,19 @@
 """Detectron2's evaluators, for a dataset whose classes are spelled or ordered unlike the model's."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import torch
 from detectron2.data import MetadataCatalog
 from detectron2.evaluation import COCOEvaluator, DatasetEvaluator, PascalVOCDetectionEvaluator
+from detectron2.utils import comm
 
 from capdet_d2.data.datasets import dataset_dicts, is_voc
 from capdet_d2.errors import CapdetError
 from capdet_d2.progress import say
+from capdet_d2.storage.files import written_in_place
 from capdet_d2.text import match_names
 
 
@@ -18,6 +22,7 @@ class MatchedEvaluator(DatasetEvaluator):
 
     def __init__(self, dataset_name: str, classes: Sequence[str], output_dir: str) -> None:
         self.stock = _stock_evaluator(dataset_name, output_dir)
+        self.files = [Path(output_dir, name) for name in ("coco_instances_results.json", "instances_predictions.pth")]
         theirs = list(MetadataCatalog.get(dataset_name).thing_classes)
         classes = classes or theirs  # A model that was not trained from captions has the dataset's.
         matched = match_names(classes, theirs)
@@ -37,7 +42,10 @@ class MatchedEvaluator(DatasetEvaluator):
         self.stock.process(inputs, renamed)
 
     def evaluate(self) -> Any:
-        return self.stock.evaluate()
+        with ExitStack() as held:
+            for path in self.files if comm.is_main_process() else ():
+                held.enter_context(written_in_place(path))
+            return self.stock.evaluate()
 
 
 def _stock_evaluator(dataset_name: str, output_dir: str) -> DatasetEvaluator:
