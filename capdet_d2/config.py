@@ -60,7 +60,7 @@ def _defaults() -> CfgNode:
     c.ENCODER.REVISION = ""
     # Each photo is resized to about this many patches, whatever its size.
     c.ENCODER.PATCHES = 600
-    # Above 0, the patches in prediction. More find smaller objects, and need no new training.
+    # Above 0, the patches in prediction. More find smaller objects. At 0, CAPDET.VIEWS lets the data decide.
     c.ENCODER.TEST_PATCHES = 0
     # Earlier layers that the detector sees beside the last one, counted from 1.
     c.ENCODER.MIDDLE_LAYERS = [5, 8]
@@ -74,7 +74,7 @@ def _defaults() -> CfgNode:
     c.WORDS = CfgNode()
     # Match class names as plain text, as the paper does, with no plurals, synonyms or negation.
     c.WORDS.EXACT_MATCH = False
-    # How many classes to take from the captions when none are given.
+    # How many classes to take from the captions when none are given. Tags are all taken.
     c.WORDS.MAX_CLASSES = 50
     # Beside the classes, the most frequent words get maps too, if this many photos use them.
     c.WORDS.MIN_PHOTOS = 10
@@ -91,7 +91,7 @@ def _defaults() -> CfgNode:
     # A run's maps.safetensors, for the CAM backbone. Training sets it.
     c.MAPS.WEIGHTS = ""
 
-    # The paper's region-word model. It also ranks the words when no classes are given.
+    # The paper's region-word model. As MAPS.NAME, it also ranks the words when no classes are given.
     c.TRIPLET = CfgNode()
     # A text model on the hub, or a text file of word vectors in GloVe's format.
     c.TRIPLET.WORD_VECTORS = "sentence-transformers/all-MiniLM-L6-v2"
@@ -112,8 +112,8 @@ def _defaults() -> CfgNode:
     c.LABELS.MAX_HELD_OUT = 1000
 
     c.BOXES = CfgNode()
-    # A name in PROPOSAL_REGISTRY: instances, regions, edge_boxes, selective_search or proposal_file.
-    c.BOXES.PROPOSALS = "instances"
+    # A name in PROPOSAL_REGISTRY: segments, instances, regions, edge_boxes, selective_search or proposal_file.
+    c.BOXES.PROPOSALS = "segments"
     # Higher values cut a map's regions into more objects.
     c.BOXES.CUT_BELOW = 0.95
     c.BOXES.PROPOSAL_COUNT = 300
@@ -131,14 +131,79 @@ def _defaults() -> CfgNode:
     c.BOXES.SMOOTHING = 0
     # Score boxes for every class, as the paper does, and not only for the photo's labels.
     c.BOXES.ALL_CLASSES = False
-    c.BOXES.NMS_THRESH = 0.7
-    c.BOXES.TOP_K = 30
+    c.BOXES.NMS_THRESH = 0.5
+    c.BOXES.TOP_K = 300
+    # Above 0, boxes are weighed beside their class's best in the photo. Those below this weight are alternatives,
+    # which only FactorizedDenseHeads learns from.
+    c.BOXES.SURE_ABOVE = 0.35
+
+    # The class-free segmenter behind the source `segments`. Prediction does not use it.
+    c.BOXES.SEGMENTER = CfgNode()
+    # A SAM 2 model, by its name on the hub or its folder.
+    c.BOXES.SEGMENTER.NAME = "facebook/sam2.1-hiera-tiny"
+    c.BOXES.SEGMENTER.REVISION = ""
+    # It sees each photo as a square of this many pixels.
+    c.BOXES.SEGMENTER.SIDE = 448
+    # The most points that it is asked within a photo's maps. Only a crowd takes more than 32.
+    c.BOXES.SEGMENTER.PROMPTS = 128
+
+    # How a map is cut into objects.
+    c.BOXES.OUTLINES = CfgNode()
+    # Shares of a map's peak at which it is outlined, each with a weight. High ones shed a small object's surroundings.
+    # The source `instances` uses the first alone.
+    c.BOXES.OUTLINES.LEVELS = [[0.5, 1.0], [0.65, 0.8], [0.8, 0.4]]
+    # Within this share of CUT_BELOW, a region counts both whole and cut, unless that is less likely than UNLIKELY.
+    c.BOXES.OUTLINES.DOUBT = 0.3
+    c.BOXES.OUTLINES.UNLIKELY = 0.08
+    # A smaller region is never cut.
+    c.BOXES.OUTLINES.FEWEST_CELLS = 6
+    # How much of a cell's value comes from the cells that it is bound to.
+    c.BOXES.OUTLINES.SPREAD = 0.5
+    # The share of a mask that is left outside each side of its box.
+    c.BOXES.OUTLINES.STRAY_SHARE = 0.015
+    # The source `instances` drops objects below this share of their map's largest.
+    c.BOXES.OUTLINES.SMALLEST_SHARE = 0.08
+
+    # Other views of the training photos, stored as features: mirrored, at other scales, and four to a picture.
+    c.VIEWS = CfgNode()
+    # 0 makes none. Otherwise the captioned and the boxed photos each get from FEWEST to MOST views in all.
+    c.VIEWS.PER_PHOTO = 0
+    c.VIEWS.FEWEST = 400
+    c.VIEWS.MOST = 4000
+    # If a typical box is fewer patches wide than this, views and predictions enlarge the photos ZOOM times.
+    c.VIEWS.SMALL_BELOW = 3.5
+    c.VIEWS.ZOOM = 1.5
+
+    # For CAPDET.TRAIN.TILES and `predict --tiles`.
+    c.TILING = CfgNode()
+    # A share of a tile's side. An object no larger than this lies whole in some tile.
+    c.TILING.OVERLAP = 0.25
+    c.TILING.SMALLEST_SIDE = 32
+    # A box this near a tile's inner side, as a share of the tile, is taken to be cut by it.
+    c.TILING.BORDER = 0.02
 
     c.NECK = CfgNode()
     c.NECK.CHANNELS = 128
     c.NECK.BLOCKS = 3
     # The share of the encoder's channels hidden from each training photo.
     c.NECK.DROPOUT = 0.2
+
+    # DenseProposals and FactorizedDenseHeads.
+    c.DENSE = CfgNode()
+    c.DENSE.TRAIN_PROPOSALS = 32
+    # In prediction. This also bounds a photo's detections: 300 at 600 patches.
+    c.DENSE.PROPOSALS_PER_CELL = 0.5
+    # NMS settles chains of this many overlapping boxes as greedy NMS would.
+    c.DENSE.NMS_ROUNDS = 4
+    # A box becomes the weighted mean of those of its class that overlap it by this IoU.
+    c.DENSE.VOTING_OVERLAP = 0.65
+    # If this share of a box lies in a better one of its class, or the reverse, its score is multiplied by the weight.
+    c.DENSE.NESTED_ABOVE = 0.85
+    c.DENSE.NESTED_WEIGHT = 0.4
+    # A product of several probabilities is small. This power of it spreads the scores over 0-1.
+    c.DENSE.SCORE_POWER = 0.5
+    # With MODEL.MASK_ON, masks have this many points along a box.
+    c.DENSE.MASK_SIZE = 24
 
     c.HEAD = CfgNode()
     # The weights of the MIL loss (Eq. 11) and of a loss on each pseudo box's own class.
@@ -151,18 +216,21 @@ def _defaults() -> CfgNode:
     c.HEAD.POOLER_CONTEXT = 0.0
     # With that pooler and the CAM backbone, also show the head the outline of each box's object.
     c.HEAD.SHAPE_PLANES = False
-    # With the CAM backbone, the say that the maps' own boxes have beside the head's at test time, from 0 to 1.
+    # With the CAM backbone and FactorizedROIHeads, the say of the maps' own boxes at test time, from 0 to 1.
     c.HEAD.MAP_BOX_SHARE = 0.0
+    # Those boxes are for a photo's likeliest classes: at most this many, with at least this presence.
+    c.HEAD.MAP_BOX_CLASSES = 12
+    c.HEAD.MAP_BOX_PRESENCE = 0.15
     # With the CAM backbone, scores are multiplied by these powers of the class's map inside the box,
     # and of the class's presence in the photo.
     c.HEAD.MAP_POWER = 0.5
     c.HEAD.PRESENCE_POWER = 1.0
 
     c.TRAIN = CfgNode()
-    # With SOLVER.MAX_ITER 0, training makes this many passes over the photos, and at least these steps.
+    # With SOLVER.MAX_ITER 0, training makes this many passes over the photos and views, and at least these steps.
     c.TRAIN.EPOCHS = 2.0
     c.TRAIN.MIN_STEPS = 400
-    # AdamW, or Detectron2's SGD.
+    # AdamW, Muon, or Detectron2's SGD.
     c.TRAIN.OPTIMIZER = "AdamW"
     # Stored features are resized by a random factor in this range.
     c.TRAIN.FEATURE_SCALES = [1.0, 1.0]

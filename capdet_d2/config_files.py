@@ -1,7 +1,7 @@
 """Reading and writing configs. Only safe YAML is read."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,13 @@ def default_config() -> CfgNode:
     return cfg
 
 
-def load_config(source: str | Path = "default", overrides: Sequence[Any] = ()) -> CfgNode:
-    """A YAML file or a shipped config's name, then KEY VALUE pairs. A file without `_BASE_` changes the default."""
+def load_config(
+    source: str | Path = "default", overrides: Sequence[Any] = (), *, upgrade: Callable[[dict], dict] = dict
+) -> CfgNode:
+    """A YAML file or a shipped config's name, then KEY VALUE pairs. A file without `_BASE_` changes the default.
+
+    `upgrade` converts the file's content, for a run of an earlier format.
+    """
     path = _locate(str(source))
     cfg = default_config()
     try:
@@ -34,7 +39,7 @@ def load_config(source: str | Path = "default", overrides: Sequence[Any] = ()) -
         if not is_complete:
             cfg.merge_from_file(str(SHIPPED / "default.yaml"), allow_unsafe=False)
         if content:
-            cfg.merge_from_other_cfg(CfgNode(cfg.load_yaml_with_base(str(path), allow_unsafe=False)))
+            cfg.merge_from_other_cfg(CfgNode(upgrade(cfg.load_yaml_with_base(str(path), allow_unsafe=False))))
     except KeyError as error:
         raise _unknown_key(str(error.args[0]).rpartition(" ")[2], cfg, f" in {path}") from None
     except (yaml.YAMLError, ValueError, AssertionError, AttributeError, TypeError) as error:

@@ -1,5 +1,5 @@
-# The default on fewer patches, with a smaller head and a shorter schedule.
-_BASE_: default.yaml
+# pure.yaml on fewer patches, with a smaller head and a shorter schedule.
+_BASE_: pure.yaml
 MODEL:
   RPN:
     POST_NMS_TOPK_TEST: 50

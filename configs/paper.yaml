@@ -1,5 +1,5 @@
 # The method of Ye et al. (2018), on the default encoder. docs/paper.md names each departure from the paper.
-_BASE_: default.yaml
+_BASE_: base.yaml
 MODEL:
   RPN:
     # EdgeBoxes' boxes are large, so the best anchors overlap, and NMS would leave too few of them to sample from.
@@ -41,6 +41,7 @@ CAPDET:
     # The paper gives neither. Its Fig. 9 shows three boxes a photo.
     NMS_THRESH: 0.5
     TOP_K: 3
+    SURE_ABOVE: 0.0
   HEAD:
     MIL_WEIGHT: 1.0
     CLASS_WEIGHT: 0.0

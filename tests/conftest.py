@@ -12,7 +12,8 @@ from capdet_d2.storage.run_folder import RunFolder
 
 SMALL_RUN = [
     *("CAPDET.ENCODER.PATCHES", "192", "CAPDET.MAPS.STEPS", "150"),
-    *("SOLVER.MAX_ITER", "400", "CAPDET.NECK.CHANNELS", "64"),
+    *("SOLVER.MAX_ITER", "250", "CAPDET.NECK.CHANNELS", "64"),
+    *("CAPDET.BOXES.SEGMENTER.PROMPTS", "16", "CAPDET.VIEWS.FEWEST", "0", "CAPDET.VIEWS.PER_PHOTO", "1"),
 ]
 
 
@@ -60,6 +61,22 @@ def small_run(workspace, train_scenes):
     return run.path
 
 
+def tiny_segmenter():
+    from transformers import Sam2Config, Sam2Model
+
+    stages = {"blocks_per_stage": [1, 1, 1, 1], "embed_dim_per_stage": [8, 16, 32, 64], "hidden_size": 8}
+    stages |= {
+        "num_attention_heads_per_stage": [1] * 4,
+        "global_attention_blocks": [],
+        "model_type": "sam2_hiera_det_model",
+    }
+    vision = {"backbone_config": stages, "backbone_channel_list": [64, 32, 16, 8], "fpn_hidden_size": 32}
+    decoder = {"hidden_size": 32, "mlp_dim": 32, "num_attention_heads": 2, "iou_head_hidden_dim": 8}
+    return Sam2Model(
+        Sam2Config(vision_config=vision, prompt_encoder_config={"hidden_size": 32}, mask_decoder_config=decoder)
+    )
+
+
 @pytest.fixture(scope="session")
 def tiny_settings(workspace):
     """KEY VALUE pairs for a training of a second or two, with a random encoder."""
@@ -71,10 +88,13 @@ def tiny_settings(workspace):
         config = Dinov2Config(hidden_size=16, num_hidden_layers=2, num_attention_heads=2, patch_size=14, image_size=56)
         Dinov2Model(config).save_pretrained(folder)
         BitImageProcessor().save_pretrained(folder)
+        tiny_segmenter().save_pretrained(workspace / "tiny-segmenter")
     return [
         *("CAPDET.ENCODER.NAME", str(folder), "CAPDET.ENCODER.PATCHES", "48", "CAPDET.ENCODER.MIDDLE_LAYERS", "[1]"),
         *("CAPDET.ENCODER.INSTANCE_HEADS", "[[2,0]]", "CAPDET.MAPS.STEPS", "10", "CAPDET.TRIPLET.STEPS", "10"),
         *("CAPDET.NECK.CHANNELS", "8", "MODEL.ROI_BOX_HEAD.FC_DIM", "16"),
+        *("CAPDET.BOXES.SEGMENTER.NAME", str(workspace / "tiny-segmenter"), "CAPDET.BOXES.SEGMENTER.SIDE", "64"),
+        *("CAPDET.BOXES.SEGMENTER.PROMPTS", "8", "CAPDET.VIEWS.FEWEST", "4", "CAPDET.VIEWS.MOST", "4"),
         *("SOLVER.MAX_ITER", "4", "SOLVER.IMS_PER_BATCH", "2"),
     ]
 

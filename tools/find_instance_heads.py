@@ -18,7 +18,6 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from capdet_d2 import CapdetError, Detector
-from capdet_d2.boxes.instances import INSIDE_ABOVE
 from capdet_d2.cli import faults_explained
 from capdet_d2.encoders.vision import VisionEncoder
 from capdet_d2.maps import affinity
@@ -67,7 +66,7 @@ def rank_heads(name: str, run: RunFolder, photos: int) -> list[tuple[float, int,
     encoder.patches = detector.cfg.CAPDET.ENCODER.PATCHES
     for path, word in crowded_photos(run):
         view = detector.view(path, [word])
-        first, second, same = matched_pairs((view.maps[0] > INSIDE_ABOVE).cpu().numpy(), rng).T
+        first, second, same = matched_pairs((view.maps[0] > 0.5).cpu().numpy(), rng).T
         if len(together) == photos:
             break
         if len(same):

@@ -60,7 +60,9 @@ class Peer(ABC):
             return [_as_detections(self._detect(load_photo(path), names)) for path in paths]
         stage = Stage(self.title, 2, self.source, self.dtype, names)
         keys = [file_digest(Path(path)) for path in paths]
-        return PhotoStage(stage, keys, lambda index: load_photo(paths[index]), compute).collect(_as_detections)
+        return PhotoStage(stage, keys, lambda index: load_photo(paths[index]), compute).collect(
+            lambda _, record: _as_detections(record)
+        )
 
     @abstractmethod
     def _input_size(self, width: int, height: int) -> tuple[int, int]:

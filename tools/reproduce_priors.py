@@ -99,7 +99,9 @@ def our_detections(run: Path, paths: list[Path], names: list[str]) -> list[list[
 
     files = [file_digest(path) for path in (folder.model_file, folder.config_file)]
     stage = Stage("detections", 1, files, names, build_encoder(detector.cfg).identity)
-    return PhotoStage(stage, list(map(file_digest, paths)), paths.__getitem__, compute).collect(as_detections)
+    return PhotoStage(stage, list(map(file_digest, paths)), paths.__getitem__, compute).collect(
+        lambda _, record: as_detections(record)
+    )
 
 
 def validate(data: Path, run: Path | None, output: Path) -> Validation:

@@ -27,13 +27,14 @@ def best_cut(weights: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @torch.jit.script_if_tracing
-def cut_regions(regions: Tensor, binding: Tensor, cut_below: float, doubt: float) -> tuple[Tensor, Tensor, Tensor]:
+def cut_regions(
+    regions: Tensor, binding: Tensor, cut_below: float, doubt: float, fewest_cells: int, unlikely: float
+) -> tuple[Tensor, Tensor, Tensor]:
     """The likely objects in `regions` [K, N]: their cells [G, N], their region, and the chance that each is one object.
 
     `binding` [N, N] says how strongly two cells belong together. A region is cut where the cost times the root of its
     size is below `cut_below`, since large regions cut cheaply. Within about `doubt` of that, whole and parts are kept.
     """
-    fewest_cells, unlikely = 6, 0.08
     members, origins = regions.float(), torch.arange(regions.shape[0], device=regions.device)
     reached = torch.ones_like(origins).float()  # The chance that all the cuts above a node are right.
     whole = reached[:0]

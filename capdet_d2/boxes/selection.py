@@ -14,10 +14,10 @@ from detectron2.utils.registry import Registry
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.ops import roi_align
 
 from capdet_d2.boxes import criteria, opencv_proposals
-from capdet_d2.boxes.instances import DETAIL, INSIDE_ABOVE, find_instances
+from capdet_d2.boxes.geometry import bin_weights
+from capdet_d2.boxes.instances import Outlining, find_instances
 from capdet_d2.boxes.proposal_file import read_proposals
 from capdet_d2.boxes.regions import region_boxes
 from capdet_d2.config import choose
@@ -26,7 +26,6 @@ from capdet_d2.errors import CapdetError
 from capdet_d2.maps import affinity
 
 MASK_SIZE = 48
-SMALLEST_SHARE = 0.08  # Of the largest object in the same map.
 # Functions (view, cfg.CAPDET.BOXES) -> Candidates.
 PROPOSAL_REGISTRY = Registry("PROPOSALS")
 # Functions (maps [K, H, W], boxes [N, 4] in cells, candidates, cfg.CAPDET.BOXES) -> scores [N, K].
@@ -42,13 +41,14 @@ class View:
     size: tuple[int, int]
     parts: Parts
     maps: Tensor
+    dtype: torch.dtype = torch.float32  # What to compute in.
 
     @cached_property
     def photo(self) -> Image.Image:
         """Decoded on first use, since the default boxes need no pixels."""
         return self.decode()
 
-    @property
+    @cached_property
     def binding(self) -> Tensor:
         """Log-affinities [N, N] between the cells of `parts`, high within one object."""
         queries, keys = self.parts.queries.flatten(0, 1), self.parts.keys.flatten(0, 1)
@@ -97,27 +97,33 @@ def select_boxes(view: View, settings: CfgNode, candidates: Candidates | None = 
     # Candidates that belong to no class are suppressed across classes, as in the paper.
     groups = torch.zeros_like(columns) if candidates.columns is None else columns
     keep = batched_nms(boxes, scores, groups, settings.NMS_THRESH)[: settings.TOP_K]
-    masks = _map_masks(maps, cells[keep], columns[keep]) if candidates.masks is None else candidates.masks[keep.cpu()]
+    masks = masks_over(maps[columns[keep]], boxes[keep]) if candidates.masks is None else candidates.masks[keep.cpu()]
     return Selected(boxes[keep].cpu(), scores[keep].cpu(), columns[keep].cpu(), masks.cpu())
 
 
-def _map_masks(maps: Tensor, cells: Tensor, columns: Tensor) -> Tensor:
-    crops = roi_align(maps[:, None], torch.cat([columns[:, None], cells], dim=1), MASK_SIZE, 1.0, 1, aligned=True)[:, 0]
+def masks_over(planes: Tensor, boxes: Tensor) -> Tensor:
+    """uint8 masks over `boxes` [N, 4], given in shares of their `planes` [N, H, W]: all above half the peak."""
+    height, width = planes.shape[1:]
+    down = bin_weights(height * boxes[:, 1], height * boxes[:, 3], MASK_SIZE, height)
+    across = bin_weights(width * boxes[:, 0], width * boxes[:, 2], MASK_SIZE, width)
+    crops = down @ planes.float() @ across.mT
     crops = crops - crops.amin((1, 2), keepdim=True).clamp(max=0)
-    return 255 * (crops >= INSIDE_ABOVE * crops.amax((1, 2), keepdim=True)).to(torch.uint8)
+    return 255 * (crops > crops.amax((1, 2), keepdim=True) / 2).to(torch.uint8)
+
+
+def object_candidates(view: View, outlining: Outlining) -> Candidates:
+    """Each map's regions, cut where the encoder's attention sees separate objects."""
+    rows, columns = view.parts.patches.shape[:2]
+    found = find_instances(F.adaptive_avg_pool2d(view.maps, (rows, columns)), view.binding, outlining)
+    kept = ((found.shares >= outlining.smallest_share) & (found.scores > 0)).nonzero()[:, 0]
+    boxes = found.boxes[kept] / found.boxes.new_tensor([columns, rows] * 2)
+    own = boxes, found.scores[kept], found.columns[kept], masks_over(found.masks[kept], boxes)
+    return Candidates(*(field.cpu() for field in own))
 
 
 @PROPOSAL_REGISTRY.register()
 def instances(view: View, settings: CfgNode) -> Candidates:
-    """Each map's regions, cut where the encoder's attention sees separate objects."""
-    rows, columns = view.parts.patches.shape[:2]
-    found = find_instances(F.adaptive_avg_pool2d(view.maps, (rows, columns)), view.binding, settings.CUT_BELOW)
-    kept = ((found.shares >= SMALLEST_SHARE) & (found.scores > 0)).nonzero()[:, 0]
-    boxes = found.boxes[kept]
-    masks = _map_masks(found.masks[kept].float(), boxes * DETAIL, torch.arange(len(kept), device=kept.device))
-    return Candidates(
-        boxes / boxes.new_tensor([columns, rows] * 2), found.scores[kept], found.columns[kept], masks.cpu()
-    )
+    return object_candidates(view, Outlining.plain(settings))
 
 
 @PROPOSAL_REGISTRY.register()

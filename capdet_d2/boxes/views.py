@@ -48,4 +48,6 @@ class Viewer:
         if len(levels) > 1 and len(levels[0]):
             levels = [F.interpolate(level[None], finest, mode="bilinear")[0] for level in levels]
         maps = torch.stack(levels).mean(0) if len(levels[0]) else levels[0]
-        return View(file_name, decode, size, self.encoder.split(grid), maps)
+        parts = self.encoder.split(grid)
+        parts = parts._replace(patches=self.model.standardise(parts.patches))
+        return View(file_name, decode, size, parts, maps, self.encoder.dtype)

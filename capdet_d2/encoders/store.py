@@ -47,8 +47,12 @@ def pack(grid: Tensor) -> Record:
     return {"levels": (grid - low).div_(step).round_().to(torch.uint8), "low": low, "step": step}
 
 
-def unpack(record: Record) -> Tensor:
-    return record["levels"].float().mul_(record["step"]).add_(record["low"])
+def unpack(record: Record, dtype: torch.dtype = torch.float32) -> Tensor:
+    levels, low, step = record["levels"], record["low"], record["step"]
+    if dtype == torch.float32:
+        return levels.float().mul_(step).add_(low)
+    # Counted from the middle level, where most values lie, so that few bits are lost.
+    return torch.addcmul((low + 128 * step).to(dtype), (levels ^ 128).view(torch.int8).to(dtype), step.to(dtype))
 
 
 def encode_batch(encoder: VisionEncoder, batch: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
@@ -116,9 +120,9 @@ class FeatureStore:
         failed = gather_shares([pixels is None for pixels in prefetched(self._load_if_readable, own_share(beyond))])
         return self._forgiving.fill() + list(compress(beyond, failed))
 
-    def grid(self, index: int) -> Tensor:
-        """float32 [rows, columns, D] on the encoder's device."""
-        return unpack({name: value.to(self.encoder.device) for name, value in self.entries[index].items()})
+    def grid(self, index: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        """[rows, columns, D] on the encoder's device."""
+        return unpack({name: value.to(self.encoder.device) for name, value in self.entries[index].items()}, dtype)
 
     def photo(self, index: int) -> Image.Image:
         """The pixels that the features are of, for a stage that keeps its results under the same digest."""

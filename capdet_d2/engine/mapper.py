@@ -1,6 +1,5 @@
 """The dataset mapper: pseudo boxes and caption labels, with stored features or with pixels."""
 
-import copy
 import random
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,14 +11,15 @@ from detectron2.config import CfgNode, configurable
 from detectron2.data import DatasetMapper
 from detectron2.data import detection_utils as utils
 from detectron2.data import transforms as T
-from torch import Tensor
 from torch.nn import functional as F
 
+from capdet_d2.boxes.outlines import box_outline
 from capdet_d2.config import for_prediction, with_capdet_settings
 from capdet_d2.data.datasets import dataset_dicts, register_config_datasets
 from capdet_d2.encoders.store import FeatureStore
 from capdet_d2.encoders.vision import CELL, VisionEncoder, build_encoder
-from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
+from capdet_d2.inference.inputs import image_input, reads_features
+from capdet_d2.labels import ABSENT, DOUBTFUL, IGNORED, PRESENT
 from capdet_d2.pipeline.prepare import prepare
 from capdet_d2.readers import load_photo
 from capdet_d2.storage.files import file_digest
@@ -30,6 +30,7 @@ class PseudoGTMapper(DatasetMapper):
 
     A dict with captions alone takes its boxes and labels from `prepared`, by file name. Built from a config, the
     mapper prepares them itself. Each instance carries the photo's labels as `gt_photo_labels`.
+    A `weighted` mapper keeps crowds and alternative boxes too, and adds `gt_weights` and `gt_outlined`.
     """
 
     @configurable
@@ -42,11 +43,12 @@ class PseudoGTMapper(DatasetMapper):
         encoder: VisionEncoder | None = None,
         feature_scales: Sequence[float] = (1.0, 1.0),
         feature_flip: str = "horizontal",
+        weighted: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(is_train, **kwargs)
         self.num_classes, self.prepared, self.encoder = num_classes, prepared or {}, encoder
-        self.feature_scales, self.feature_flip = feature_scales, feature_flip
+        self.feature_scales, self.feature_flip, self.weighted = feature_scales, feature_flip, weighted
 
     @classmethod
     def from_config(
@@ -59,9 +61,10 @@ class PseudoGTMapper(DatasetMapper):
         return super().from_config(cfg, is_train) | {
             "num_classes": cfg.MODEL.ROI_HEADS.NUM_CLASSES,
             "prepared": prepared,
-            "encoder": build_encoder(cfg) if cfg.MODEL.META_ARCHITECTURE == "StoredFeatureRCNN" else None,
+            "encoder": build_encoder(cfg) if reads_features(cfg) else None,
             "feature_scales": cfg.CAPDET.TRAIN.FEATURE_SCALES,
             "feature_flip": cfg.INPUT.RANDOM_FLIP,
+            "weighted": cfg.MODEL.ROI_HEADS.NAME == "FactorizedDenseHeads",
         }
 
     def __call__(self, dataset_dict: dict[str, Any]) -> dict[str, Any] | None:
@@ -72,31 +75,40 @@ class PseudoGTMapper(DatasetMapper):
         annotations = entry.pop("annotations", [])
         entry.pop("crop", None)
         if self.is_train:
-            entry["annotations"] = copy.deepcopy(annotations)
-            self._transform_annotations(entry, transforms, shape)
+            entry["annotations"] = [dict(box) for box in annotations]
+            (self._transform_weighted if self.weighted else self._transform_annotations)(entry, transforms, shape)
             labels = torch.full((self.num_classes,), ABSENT, dtype=torch.int8)
             labels[entry.get("doubtful", [])] = DOUBTFUL
             labels[entry.get("present", [box["category_id"] for box in annotations])] = PRESENT
             entry["instances"].gt_photo_labels = labels.expand(len(entry["instances"]), -1)
         return entry
 
-    def image_input(self, rgb: np.ndarray) -> tuple[Tensor, T.TransformList]:
-        """A photo [H, W, 3], augmented, as the model's "image"."""
-        augmented = T.AugInput(rgb[:, :, ::-1] if self.image_format == "BGR" else rgb)
-        transforms = self.augmentations(augmented)
-        return torch.from_numpy(augmented.image.transpose(2, 0, 1).copy()), transforms
+    def _transform_weighted(self, entry: dict[str, Any], transforms: T.TransformList, shape: tuple[int, ...]) -> None:
+        boxes = entry.pop("annotations")
+        outlined = [box.get("outlined", isinstance(box.get("segmentation"), list)) for box in boxes]
+        weights = [box.get("weight", IGNORED if box.get("iscrowd") else 1.0) for box in boxes]
+        for box, is_outlined in zip(boxes, outlined, strict=True):
+            if not self.use_instance_mask:
+                box.pop("segmentation", None)
+            elif not is_outlined:
+                box["segmentation"] = [box_outline([0, 0, 1, 1])]
+            utils.transform_instance_annotations(box, transforms, shape)
+        instances = utils.annotations_to_instances(boxes, shape)
+        instances.gt_weights = torch.tensor(weights, dtype=torch.float32)
+        instances.gt_outlined = torch.tensor(outlined, dtype=torch.bool) & (instances.gt_weights > 0)
+        entry["instances"] = utils.filter_empty_instances(instances, by_mask=False)
 
     def _add_image(self, entry: dict[str, Any]) -> tuple[T.TransformList, tuple[int, ...]]:
         rgb = np.asarray(entry["crop"]() if "crop" in entry else load_photo(entry["file_name"]))
         utils.check_image_size(entry, rgb)
-        entry["image"], transforms = self.image_input(rgb)
+        entry["image"], transforms = image_input(rgb, self.augmentations, self.image_format)
         return transforms, tuple(entry["image"].shape[1:])
 
     def _add_features(self, entry: dict[str, Any], encoder: VisionEncoder) -> tuple[T.TransformList, tuple[int, ...]]:
-        name, source = ("tiles", entry["crop"]) if "crop" in entry else ("features", Path(entry["file_name"]))
+        name, source = ("views", entry["crop"]) if "crop" in entry else ("features", Path(entry["file_name"]))
         digest = entry.get("digest") or file_digest(source)
         store = FeatureStore(name, encoder, [source], [digest], capacity=int(entry.get("stored", False)))
-        features = store.grid(0).permute(2, 0, 1)
+        features = store.grid(0, encoder.dtype).permute(2, 0, 1)
         if self.is_train and (scale := random.uniform(*self.feature_scales)) != 1:
             size = [max(round(side * scale), 2) for side in features.shape[1:]]
             # Blended features would show what no photo does.

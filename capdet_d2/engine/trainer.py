@@ -11,7 +11,6 @@ from detectron2.config import CfgNode
 from detectron2.data import build_detection_test_loader, build_detection_train_loader
 from detectron2.data.samplers import TrainingSampler
 from detectron2.engine import AMPTrainer, DefaultTrainer, HookBase, SimpleTrainer, TrainerBase, create_ddp_model, hooks
-from detectron2.solver.build import get_default_optimizer_params, maybe_add_gradient_clipping
 from detectron2.utils import comm
 from torch import nn
 
@@ -20,6 +19,7 @@ from capdet_d2.data.datasets import dataset_dicts
 from capdet_d2.engine.checkpoints import SafeCheckpointer
 from capdet_d2.engine.evaluator import MatchedEvaluator
 from capdet_d2.engine.mapper import PseudoGTMapper
+from capdet_d2.engine.optimizers import build_optimizer
 from capdet_d2.errors import CapdetError
 from capdet_d2.pipeline.prepare import Prepared, prepare
 from capdet_d2.progress import progress_bar
@@ -43,7 +43,7 @@ class Trainer(DefaultTrainer):
         loader = build_detection_train_loader(
             cfg, mapper, dataset=dicts, sampler=TrainingSampler(len(dicts), seed=seed)
         )
-        devices = {} if cfg.MODEL.DEVICE == "cuda" else {"device_ids": None}
+        devices = {} if torch.device(cfg.MODEL.DEVICE).type == "cuda" else {"device_ids": None}
         model = create_ddp_model(model, broadcast_buffers=False, **devices)
         self._trainer = (AMPTrainer if cfg.SOLVER.AMP.ENABLED else SimpleTrainer)(model, loader, optimizer)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
@@ -52,14 +52,9 @@ class Trainer(DefaultTrainer):
 
     @classmethod
     def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
-        kind, solver = cfg.CAPDET.TRAIN.OPTIMIZER, cfg.SOLVER
-        if kind == "SGD":
+        if cfg.CAPDET.TRAIN.OPTIMIZER == "SGD":
             return super().build_optimizer(cfg, model)
-        if kind != "AdamW":
-            raise CapdetError(f"CAPDET.TRAIN.OPTIMIZER must be AdamW or SGD, not {kind!r}.")
-        groups = get_default_optimizer_params(model, weight_decay_norm=solver.WEIGHT_DECAY_NORM)
-        optimizer = maybe_add_gradient_clipping(cfg, torch.optim.AdamW)
-        return optimizer(groups, lr=solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, fused=True)
+        return build_optimizer(cfg, model)
 
     @classmethod
     def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> Any:
@@ -80,6 +75,15 @@ class Trainer(DefaultTrainer):
         if comm.is_main_process():
             own += [hooks.PeriodicWriter(self.build_writers(), period=20), _ProgressBar()]
         return own
+
+    def state_dict(self) -> dict[str, Any]:
+        """With the optimizer's state, which release 0.6 of Detectron2 leaves out."""
+        return super().state_dict() | {"_trainer": self._trainer.state_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        TrainerBase.load_state_dict(self, state_dict)
+        if "_trainer" in state_dict:
+            self._trainer.load_state_dict(state_dict["_trainer"])
 
     def resume_or_load(self, resume: bool = True) -> None:
         """Machines need no shared disk: the others take the first one's weights, optimizer and step."""

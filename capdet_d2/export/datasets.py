@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import yaml
 
+from capdet_d2.data.coco_format import CocoBox, coco_file
 from capdet_d2.errors import CapdetError
 from capdet_d2.export.metadata import without_metadata
 from capdet_d2.messages import describe_skipped
@@ -112,18 +113,9 @@ def _is_plain(path: Path) -> bool:
 
 
 def _as_coco(photos: Sequence[BoxedPhoto], names: Sequence[str]) -> dict[str, Any]:
-    images = []
-    annotations: list[dict[str, Any]] = []
-    for number, photo in enumerate(photos, 1):
-        images.append({"id": number, "file_name": photo.file_name, "width": photo.size[0], "height": photo.size[1]})
-        for box in photo.boxes:
-            annotations.append(
-                {"id": len(annotations) + 1, "image_id": number, "category_id": box.label + 1, "bbox": box.bbox}
-                | {"area": round(box.bbox[2] * box.bbox[3], 2), "iscrowd": int(box.crowd), "segmentation": []}
-                | ({} if box.score is None else {"score": box.score})
-            )
-    categories = [{"id": number, "name": name, "supercategory": ""} for number, name in enumerate(names, 1)]
-    return {"info": {}, "licenses": [], "images": images, "annotations": annotations, "categories": categories}
+    images = [{"file_name": photo.file_name, "width": photo.size[0], "height": photo.size[1]} for photo in photos]
+    boxes = ([CocoBox(b.label + 1, b.bbox, b.crowd, b.score, b.segmentation) for b in photo.boxes] for photo in photos)
+    return coco_file(images, boxes, dict(enumerate(names, 1)))
 
 
 def _write_yolo(folder: Path, photos: Sequence[BoxedPhoto], names: Sequence[str]) -> None:

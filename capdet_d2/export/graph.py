@@ -7,9 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from capdet_d2.boxes.geometry import area
 from capdet_d2.encoders.vision import VisionEncoder, build_encoder
 from capdet_d2.inference.detector import Detector
-from capdet_d2.modeling import StoredFeatureRCNN
+from capdet_d2.modeling import FactorizedDenseHeads, StoredFeatureRCNN
 
 
 class PhotoToBoxes(nn.Module):
@@ -28,10 +29,20 @@ class PhotoToBoxes(nn.Module):
         pixels, sides = image.permute(2, 0, 1)[None].float(), size.float()
         with _FreeSizes():
             inputs = self._features(self.encoder, pixels, sides) if self.encoder else self._image(pixels, sides)
+            if isinstance(self.model.roi_heads, FactorizedDenseHeads) and self.encoder:
+                return self._dense(inputs["features"][None], sides)
             found = self.model([inputs | {"height": size[0], "width": size[1]}])[0]["instances"]
         order = found.scores.argsort(descending=True)
         keep = order[self.learned[found.pred_classes[order]]]
         return found.pred_boxes.tensor[keep], found.scores[keep], found.pred_classes[keep]
+
+    def _dense(self, grid: Tensor, size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        generator, heads = self.model.proposal_generator, self.model.roi_heads
+        features = self.model.backbone(grid)
+        boxes, scores, classes = heads.detect(features, *generator.peaks(*generator.predict(features)))
+        shares = (boxes[0] / torch._shape_as_tensor(grid)[2:].flip(0).repeat(2)).clamp(0, 1)
+        keep = (scores[0] > heads.least_score) & self.learned[classes[0]] & (area(shares) > 0)
+        return (shares * size.flip(0).repeat(2))[keep], scores[0][keep], classes[0][keep]
 
     def _features(self, encoder: VisionEncoder, pixels: Tensor, size: Tensor) -> dict[str, Tensor]:
         """At `grid_size`, in tensors, because a trace would fix plain numbers at those of its example."""

@@ -25,8 +25,8 @@ CUE_GAIN, MAP_GAIN = 2.0, 4.0  # A few cues must hold their own beside many feat
 class CAMBackbone(Backbone):
     """Takes normalised pixels [B, 3, H, W] or the encoder's stored features [B, D, H / 16, W / 16].
 
-    It outputs "features" at stride 16, and each cell's "likeness" and "binding" with every other.
-    With a `map_model` it also outputs the class "maps" at that stride, and "presence" [B, C, 1, 1].
+    It outputs "features" and the encoder's own "patches" at stride 16, and each cell's "likeness" and "binding" with
+    every other. With a `map_model` it also outputs the class "maps", and "presence" [B, C, 1, 1].
     Neither the encoder nor the map model is trained, or part of a checkpoint.
     """
 
@@ -51,10 +51,10 @@ class CAMBackbone(Backbone):
         self._frozen = [map_model.to(encoder.device)] if map_model else []  # A list hides it from nn.Module.
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(3, 1, 1), persistent=False)
         self.register_buffer("pixel_std", torch.tensor(pixel_std).view(3, 1, 1), persistent=False)
-        self.pixel_format = pixel_format
+        self.pixel_format, self.dropout = pixel_format, dropout
         cues = SHAPE_CUES * (2 if encoder.instance_heads else 1) + 1
-        self.neck = Neck(sum(encoder.widths[:2]), cues, channels, blocks, dropout)
-        self._out_feature_channels = {"features": channels}
+        self.neck = Neck(sum(encoder.widths[:2]), cues, channels, blocks)
+        self._out_feature_channels = {"features": channels, "patches": sum(encoder.widths[:2])}
         if map_model:
             self._out_feature_channels |= {"maps": map_model.classes, "presence": map_model.classes}
         self._out_features = list(self._out_feature_channels)
@@ -104,7 +104,10 @@ class CAMBackbone(Backbone):
         inside = (grid[..., :4] != 0).any(-1, keepdim=True)  # A batch of stored features is padded with zeros.
         with torch.no_grad():
             cues, outputs = self._read(grid, inside)
-        return {"features": self.neck(grid[..., : self.neck.features.in_features], cues, inside)} | outputs
+        patches = grid[..., : self.neck.features.in_features]
+        if self.training and self.dropout:
+            patches = patches * F.dropout(patches.new_ones(len(patches), 1, 1, patches.shape[-1]), self.dropout)
+        return {"features": self.neck(patches, cues, inside), "patches": patches.permute(0, 3, 1, 2)} | outputs
 
     def _as_grid(self, inputs: Tensor) -> Tensor:
         return (self.encode(inputs) if inputs.shape[1] == 3 else inputs).permute(0, 2, 3, 1)

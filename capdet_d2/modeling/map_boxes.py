@@ -1,9 +1,10 @@
 """Joins the head's detections with the objects that the maps show.
 
-The maps' outlines fit better than a head learns to from a few thousand pseudo boxes. The head finds what they miss.
+Without a segmenter to teach it, a head learns outlines less well than the maps show them. It finds what they miss.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from detectron2.layers import batched_nms
@@ -11,15 +12,17 @@ from detectron2.modeling import FastRCNNOutputLayers
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
-from capdet_d2.boxes.instances import find_instances
+from capdet_d2.boxes.instances import Outlining, find_instances
 from capdet_d2.encoders.vision import CELL
 
-MOST_CLASSES = 12
-LEAST_PRESENCE = 0.15
-DOUBT = 0.3  # As a share of the cost below which a region is cut.
-# Shares of a map's peak at which it is outlined, with their weights. The high ones shed a small object's surroundings.
-# Averaging the three boxes instead would shrink large objects.
-LEVELS = ((0.5, 1.0), (0.65, 0.8), (0.8, 0.4))
+
+class MapBoxes(NamedTuple):
+    """`CAPDET.HEAD` explains the fields."""
+
+    share: float = 0.0
+    most_classes: int = 12
+    least_presence: float = 0.15
+    outlining: Outlining = Outlining()
 
 
 def with_map_boxes(
@@ -27,8 +30,7 @@ def with_map_boxes(
     maps: Tensor,
     presence: Tensor,
     binding: Tensor,
-    share: float,
-    cut_below: float,
+    settings: MapBoxes,
     predictor: FastRCNNOutputLayers,
     review: Callable[[Tensor], tuple[Tensor, Tensor]],
 ) -> Instances:
@@ -36,10 +38,10 @@ def with_map_boxes(
 
     At a `share` of 0.75, the head has a quarter of the say on the maps' boxes, and its own count a third as much.
     """
-    presence = presence.flatten().float()
-    best, classes = presence.topk(min(MOST_CLASSES, predictor.num_classes))
-    classes = classes[best >= best[0].clamp(max=LEAST_PRESENCE)]
-    shown = find_instances(maps[classes], binding.flatten(1), cut_below, DOUBT * cut_below, LEVELS)
+    share, presence = settings.share, presence.flatten().float()
+    best, classes = presence.topk(min(settings.most_classes, predictor.num_classes))
+    classes = classes[best >= best[0].clamp(max=settings.least_presence)]
+    shown = find_instances(maps[classes], binding.flatten(1), settings.outlining)
     classes, (corrected, objectness) = classes[shown.columns], review(shown.boxes * CELL)
     boxes = Boxes(torch.cat([share * shown.boxes * CELL + (1 - share) * corrected, found.pred_boxes.tensor]))
     boxes.clip(found.image_size)

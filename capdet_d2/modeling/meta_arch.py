@@ -11,6 +11,7 @@ from capdet_d2.config import capdet_settings
 from capdet_d2.encoders.vision import CELL
 from capdet_d2.errors import CapdetError
 from capdet_d2.modeling.backbone import CAMBackbone
+from capdet_d2.modeling.dense.head import FactorizedDenseHeads
 from capdet_d2.modeling.joint_maps import JointMapLoss
 from capdet_d2.modeling.predictor import FactorizedOutputLayers
 
@@ -26,7 +27,8 @@ class StoredFeatureRCNN(GeneralizedRCNN):
     def __init__(self, *, map_loss: JointMapLoss | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.map_loss = map_loss
-        self._is_factorized = any(isinstance(part, FactorizedOutputLayers) for part in self.roi_heads.modules())
+        factorized = FactorizedOutputLayers, FactorizedDenseHeads
+        self._is_factorized = any(isinstance(part, factorized) for part in self.roi_heads.modules())
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -44,9 +46,7 @@ class StoredFeatureRCNN(GeneralizedRCNN):
         return arguments
 
     def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
-        # A stock predictor would score in bfloat16 too, which ties too often to be ranked.
-        enabled = self.backbone.encoder.dtype == torch.bfloat16 and (self.training or self._is_factorized)
-        with torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=enabled):
+        with self._autocast():
             if not self.training or self.map_loss is None:
                 return super().forward(batched_inputs)
             # GeneralizedRCNN keeps the backbone's output to itself.
@@ -54,6 +54,15 @@ class StoredFeatureRCNN(GeneralizedRCNN):
             with self.backbone.register_forward_hook(lambda module, inputs, output: outputs.update(output)):
                 losses = super().forward(batched_inputs)
             return losses | self.map_loss(outputs["features"], [photo.get("captions", ()) for photo in batched_inputs])
+
+    def inference(self, *arguments: Any, **options: Any) -> Any:
+        with self._autocast():
+            return super().inference(*arguments, **options)
+
+    def _autocast(self) -> torch.autocast:
+        # A stock predictor would score in bfloat16 too, which ties too often to be ranked.
+        enabled = self.backbone.encoder.dtype == torch.bfloat16 and (self.training or self._is_factorized)
+        return torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=enabled)
 
     def preprocess_image(self, batched_inputs: list[dict[str, Any]]) -> ImageList:
         grids, sizes = [], []

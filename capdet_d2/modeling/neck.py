@@ -28,19 +28,15 @@ def shape_cues(weights: Tensor, columns: int) -> Tensor:
 class Neck(nn.Module):
     """Features [B, h, w, D] and cues [B, h, w, K] -> [B, channels, h, w]."""
 
-    def __init__(self, features: int, cues: int, channels: int, blocks: int, dropout: float) -> None:
+    def __init__(self, features: int, cues: int, channels: int, blocks: int) -> None:
         super().__init__()
         self.features = nn.Linear(features, channels)
         self.cues = nn.Linear(cues, channels)
         self.norms = nn.ModuleList(nn.LayerNorm(channels) for _ in range(blocks + 1))
         self.blocks = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=1) for _ in range(blocks))
-        self.dropout = dropout
 
     def forward(self, features: Tensor, cues: Tensor, inside: Tensor) -> Tensor:
         """`inside` [B, h, w, 1] is false on a batch's padding, which must look like the photo's border."""
-        if self.training and self.dropout:
-            kept = F.dropout(features.new_ones(len(features), 1, 1, features.shape[-1]), self.dropout)
-            features = features * kept
         x = self.features(features) + self.cues(cues)
         for norm, block in zip(self.norms, self.blocks, strict=False):
             x = x + block((F.relu(norm(x)) * inside).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)

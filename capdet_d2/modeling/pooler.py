@@ -4,16 +4,7 @@ import torch
 from detectron2.structures import Boxes
 from torch import Tensor, nn
 
-SAMPLES = 2  # Points a bin and axis, as RoIAlign's sampling ratio.
-
-
-def bin_weights(start: Tensor, end: Tensor, bins: int, cells: int) -> Tensor:
-    """[R, bins, cells]: how much each bin of [start, end] reads from each cell. Outside the grid it reads zeros."""
-    steps = (torch.arange(bins * SAMPLES, device=start.device) + 0.5) / (bins * SAMPLES)
-    points = start[:, None] + (end - start)[:, None] * steps
-    centres = torch.arange(cells, device=start.device) + 0.5
-    bilinear = (1 - (points[..., None] - centres).abs()).clamp(min=0)
-    return bilinear.reshape(-1, bins, SAMPLES, cells).mean(2)
+from capdet_d2.boxes.geometry import bell, bin_weights, centres_and_sizes
 
 
 def box_averages(maps: Tensor, boxes: Tensor) -> Tensor:
@@ -26,6 +17,27 @@ def box_averages(maps: Tensor, boxes: Tensor) -> Tensor:
     return (weights @ maps.flatten(1).T).float() / weights.sum(1, keepdim=True).clamp(min=1e-6)
 
 
+def core_weights(boxes: Tensor, rows: int, columns: int) -> Tensor:
+    """[..., rows * columns], summing to 1, over the middle of `boxes` [..., 4], where their own object is."""
+    centres, sizes = centres_and_sizes(boxes)
+    weights = bell(centres, 0.275 * sizes + 0.2, rows, columns)
+    return weights / weights.sum(-1, keepdim=True).clamp(min=1e-20)
+
+
+def pool(grid: Tensor, start: Tensor, end: Tensor, bins: int) -> Tensor:
+    """[B, R, bins, bins, D] from `grid` [B, H, W, D], between the corners `start` and `end` [B, R, 2], in cells."""
+    batch, height, width, channels = grid.shape
+    across, down = (
+        bin_weights(start[..., axis].flatten(), end[..., axis].flatten(), bins, cells).to(grid.dtype)
+        for axis, cells in enumerate((width, height))
+    )
+    # Both are spread over the whole grid first, since one row is too short for vector instructions.
+    across = across[:, None, :, None].expand(-1, -1, -1, height, -1).flatten(3)
+    down = down[:, :, None, :, None].expand(-1, -1, -1, -1, width).flatten(3)
+    weights = (down * across).reshape(batch, -1, height * width)
+    return (weights @ grid.flatten(1, 2)).reshape(batch, -1, bins, bins, channels)
+
+
 class MatrixPooler(nn.Module):
     """Pools `size` x `size` bins from one level. Boxes are enlarged `context` times, to show what surrounds them."""
 
@@ -36,16 +48,8 @@ class MatrixPooler(nn.Module):
     def forward(self, levels: list[Tensor], boxes: list[Boxes]) -> Tensor:
         """One level [B, D, H, W] and each photo's boxes in pixels -> [boxes, D, size, size]."""
         pooled = []
-        for grid, photo_boxes in zip(levels[0].unbind(0), boxes, strict=True):
-            channels, height, width = grid.shape
-            corners = photo_boxes.tensor / self.stride
-            centre, half = (corners[:, 2:] + corners[:, :2]) / 2, (corners[:, 2:] - corners[:, :2]) * self.context / 2
-            start, end = centre - half, centre + half
-            across = bin_weights(start[:, 0], end[:, 0], self.size, width).to(grid.dtype)
-            down = bin_weights(start[:, 1], end[:, 1], self.size, height).to(grid.dtype)
-            # Both are spread over the whole grid first, since one row is too short for vector instructions.
-            across = across[:, None, :, None].expand(-1, -1, -1, height, -1).flatten(3)
-            down = down[:, :, None, :, None].expand(-1, -1, -1, -1, width).flatten(3)
-            weights = (down * across).reshape(-1, height * width)
-            pooled.append((weights @ grid.flatten(1).T).reshape(-1, self.size, self.size, channels))
+        for grid, photo_boxes in zip(levels[0].permute(0, 2, 3, 1).unbind(0), boxes, strict=True):
+            centres, sizes = centres_and_sizes(photo_boxes.tensor[None] / self.stride)
+            reach = sizes * self.context / 2
+            pooled.append(pool(grid[None], centres - reach, centres + reach, self.size)[0])
         return torch.cat(pooled).permute(0, 3, 1, 2)

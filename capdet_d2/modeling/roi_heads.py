@@ -11,9 +11,10 @@ from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
 from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
+from capdet_d2.boxes.instances import Outlining
 from capdet_d2.config import capdet_settings
 from capdet_d2.encoders.vision import CELL
-from capdet_d2.modeling.map_boxes import with_map_boxes
+from capdet_d2.modeling.map_boxes import MapBoxes, with_map_boxes
 from capdet_d2.modeling.pooler import MatrixPooler, box_averages
 from capdet_d2.modeling.predictor import FactorizedOutputLayers
 from capdet_d2.modeling.shape_pooler import LEVELS, ShapePooler
@@ -36,23 +37,21 @@ class FactorizedROIHeads(StandardROIHeads):
         *,
         map_power: float = 0.0,
         presence_power: float = 0.0,
-        map_box_share: float = 0.0,
-        cut_below: float = 0.95,
+        map_boxes: MapBoxes | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.map_power, self.presence_power = map_power, presence_power
-        self.map_box_share, self.cut_below = map_box_share, cut_below
+        self.map_boxes = map_boxes or MapBoxes()
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: Shapes) -> dict[str, Any]:
-        head = capdet_settings(cfg).HEAD
+        head, outlining = capdet_settings(cfg).HEAD, Outlining.hedged(capdet_settings(cfg).BOXES)
         arguments = super().from_config(cfg, input_shape)
         arguments |= {
             "map_power": head.MAP_POWER,
             "presence_power": head.PRESENCE_POWER,
-            "map_box_share": head.MAP_BOX_SHARE,
-            "cut_below": capdet_settings(cfg).BOXES.CUT_BELOW,
+            "map_boxes": MapBoxes(head.MAP_BOX_SHARE, head.MAP_BOX_CLASSES, head.MAP_BOX_PRESENCE, outlining),
         }
         arguments["box_predictor"] = _factorized(cfg, arguments["box_predictor"])
         if context := head.POOLER_CONTEXT:
@@ -74,9 +73,9 @@ class FactorizedROIHeads(StandardROIHeads):
             inside = box_averages(maps, photo.proposal_boxes.tensor / CELL).clamp(0, 1)
             photo.class_evidence = inside**self.map_power * presence.flatten() ** self.presence_power
         found = super()._forward_box(features, proposals)
-        if not self.map_box_share:
+        if not self.map_boxes.share:
             return found
-        settings = self.map_box_share, self.cut_below, self.box_predictor
+        settings = self.map_boxes, self.box_predictor
         return [
             with_map_boxes(own, maps, presence, binding, *settings, partial(self._review, features, index))
             for index, (own, (maps, presence, binding)) in enumerate(zip(found, by_photo, strict=True))

@@ -5,7 +5,8 @@ from detectron2.structures import Boxes
 from torch import Tensor
 from torch.nn import functional as F
 
-from capdet_d2.modeling.pooler import MatrixPooler, bin_weights
+from capdet_d2.boxes.geometry import bin_weights
+from capdet_d2.modeling.pooler import MatrixPooler
 
 LEVELS = ("maps", "likeness", "binding")
 TEMPERATURES = (4.0, 1.5)  # Of the two affinities.

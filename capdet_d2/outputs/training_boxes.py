@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.messages import examples
@@ -15,6 +15,7 @@ class TrainingBox(NamedTuple):
     bbox: list[float]  # x, y, width, height in the upright photo's pixels.
     score: float | None  # A real box has none.
     crowd: bool
+    segmentation: Any = None  # As in COCO.
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ def read_training_boxes(run: RunFolder, images: Path | None = None) -> list[Boxe
                 image["held_out"],
             )
         for box in content["annotations"]:
-            own = TrainingBox(classes[box["category_id"] - 1], box["bbox"], box.get("score"), bool(box["iscrowd"]))
+            label, is_crowd = classes[box["category_id"] - 1], bool(box["iscrowd"])
+            own = TrainingBox(label, box["bbox"], box.get("score"), is_crowd, box.get("segmentation", []))
             photos[box["image_id"]].boxes.append(own)
     except (LookupError, TypeError):
         raise CapdetError(f"{run.pseudo_boxes_file} is damaged. Restore it from a copy, or train again.") from None

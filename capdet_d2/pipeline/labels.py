@@ -1,10 +1,14 @@
 """From what captions mention to what photos hold."""
 
+import re
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
 from capdet_d2 import text
 from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
 
+LISTS_ABOVE = 0.9  # The share of captions that must be lists for any to be taken as one.
 FEWEST_MENTIONS = 5  # A class with fewer takes its hints for mentions.
 # Levels of a photo's evidence for a class.
 STANDS_ALONE, CONFIRMS_HINT, RAISES_DOUBT = 0.52, 0.3, 0.15
@@ -28,3 +32,15 @@ def confirm(labels: np.ndarray, strength: np.ndarray, evidence: np.ndarray) -> n
     is_refuted = (labels == PRESENT) & (strength != text.NAMED) & (evidence < REFUTES_BELOW)
     labels = np.where((is_open & (evidence >= RAISES_DOUBT)) | is_refuted, DOUBTFUL, labels)
     return np.where(is_open & is_seen, PRESENT, labels).astype(np.int8)
+
+
+def with_lists_complete(
+    strength: np.ndarray, captions: Sequence[Sequence[str]], classes: Mapping[str, Sequence[str]]
+) -> np.ndarray:
+    """Where nearly all captions only list class names, they are tags: a class that one leaves out is not there."""
+    names = {word.casefold() for name, synonyms in classes.items() for word in (name, *synonyms)}
+    parts = ([part.strip().casefold() for caption in own for part in re.split("[,;]", caption)] for own in captions)
+    is_list = np.array([bool(own) and names.issuperset(own) for own in parts])
+    if is_list.sum() < LISTS_ABOVE * sum(map(bool, captions)):
+        return strength
+    return np.where(is_list[:, None] & (strength != text.NAMED), text.DENIED, strength).astype(strength.dtype)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.structures import BoxMode
 from detectron2.utils.env import seed_all_rng
 
 from capdet_d2.config import choose, settings_key
@@ -61,14 +60,8 @@ def learn_maps(
 
 
 def _box_rows(entry: TrainingPhoto, class_ids: dict[str, int]) -> torch.Tensor:
-    rows = [
-        [class_ids[box["name"]], *BoxMode.convert(box["bbox"], box["bbox_mode"], BoxMode.XYXY_ABS)]
-        for box in entry.boxes or ()
-        if box["name"] in class_ids
-    ]
-    return torch.tensor(rows, dtype=torch.float32).view(-1, 5) / torch.tensor(
-        [1, *(entry.photo.width, entry.photo.height) * 2]
-    )
+    labels = torch.tensor([class_ids.get(box["name"], -1) for box in entry.boxes or ()])
+    return torch.cat([labels[:, None], entry.box_shares()], dim=1)[labels >= 0]
 
 
 def triplet_key(cfg: CfgNode) -> object:

@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog
+from detectron2.structures import BoxMode
 
 import capdet_d2.data.builtin  # noqa: F401  (registers COCO and VOC)
 from capdet_d2.data.datasets import dataset_dicts, register_config_datasets
@@ -23,6 +25,12 @@ class TrainingPhoto:
     photo: Photo
     digest: str = ""  # Of the file's content.
     boxes: list[dict[str, Any]] | None = None  # Real boxes, as Detectron2's annotations with the class's "name".
+
+    def box_shares(self) -> torch.Tensor:
+        """[N, 4]: the real boxes as xyxy shares of the photo."""
+        corners = [BoxMode.convert(box["bbox"], box["bbox_mode"], BoxMode.XYXY_ABS) for box in self.boxes or ()]
+        size = torch.tensor([self.photo.width, self.photo.height] * 2)
+        return torch.tensor(corners, dtype=torch.float32).view(-1, 4) / size
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """Runs every stage before the detector's training, and computes only what the cache lacks."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from detectron2.config import CfgNode
-from detectron2.structures import BoxMode
 
 from capdet_d2.boxes.views import Viewer
 from capdet_d2.config import with_capdet_settings
@@ -14,15 +14,18 @@ from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.errors import CapdetError
 from capdet_d2.inference.tiles import check_tiles
 from capdet_d2.labels import PRESENT
-from capdet_d2.pipeline.annotations import annotation, label_fields, polygons
+from capdet_d2.pipeline.annotations import real_annotations
 from capdet_d2.pipeline.class_choice import classes_from_captions
+from capdet_d2.pipeline.copies import Copies
 from capdet_d2.pipeline.held_out import hold_out
 from capdet_d2.pipeline.map_stages import learn_maps
-from capdet_d2.pipeline.photos import TrainingPhoto, TrainingPhotos, gather_photos
-from capdet_d2.pipeline.pseudo_boxes import PhotoBoxes, pseudo_box_stage
-from capdet_d2.pipeline.tiles import tile_dicts
+from capdet_d2.pipeline.photos import TrainingPhotos, gather_photos
+from capdet_d2.pipeline.pseudo_boxes import dict_fields, pseudo_box_stage
+from capdet_d2.pipeline.segments import outline_real_boxes
+from capdet_d2.pipeline.views import Pictures, tile_dicts, typical_side, view_dicts
 from capdet_d2.pipeline.words import Classes, Labelled, label_photos, report_gaps
-from capdet_d2.storage.stages import Timings
+from capdet_d2.progress import say
+from capdet_d2.storage.stages import PhotoStage, Timings
 
 Dicts = list[dict[str, Any]]
 
@@ -37,17 +40,22 @@ class Prepared:
     labelled: Labelled
     held_out: np.ndarray
     dicts: Dicts
-    tiles: Dicts
+    views: Dicts  # Other pictures of the photos, tiles among them.
     timings: Timings
 
     def training_dicts(self) -> Dicts:
-        """A photo without boxes teaches only if it is known to be empty, as a tagged or boxed one is."""
-        dicts = []
+        captioned, boxed = self.teaching()
+        return captioned + boxed * (self.cfg.CAPDET.TRAIN.BOXED_REPEATS if captioned else 1) + self.views
+
+    def teaching(self) -> tuple[Dicts, Dicts]:
+        """The captioned and the boxed photos that train. One without boxes must be known to be empty."""
+        captioned: Dicts = []
+        boxed: Dicts = []
         for entry, own, held in zip(self.photos.entries, self.dicts, self.held_out, strict=True):
             is_complete = entry.boxes is not None or entry.photo.tagged
             if not held and (own["annotations"] or (not own["present"] and (is_complete or not own["doubtful"]))):
-                dicts += [own] * (1 if entry.boxes is None else self.cfg.CAPDET.TRAIN.BOXED_REPEATS)
-        return dicts + self.tiles
+                (captioned if entry.boxes is None else boxed).append(own)
+        return captioned, boxed
 
 
 def open_store(cfg: CfgNode, photos: TrainingPhotos, timings: Timings) -> tuple[FeatureStore, TrainingPhotos]:
@@ -75,63 +83,59 @@ def prepare(cfg: CfgNode, photos: TrainingPhotos | None = None) -> Prepared:
     is_captioned = np.array([entry.boxes is None for entry in photos.entries])
     digests, settings = [entry.digest for entry in photos.entries], cfg.CAPDET.LABELS
     eligible = is_captioned if is_captioned.any() else ~is_captioned
-    held_out = hold_out(digests, labelled.labels == PRESENT, eligible, settings.HELD_OUT, settings.MAX_HELD_OUT)
+    shares = settings.HELD_OUT, settings.MAX_HELD_OUT
+    held_out = hold_out(digests, labelled.labels == PRESENT, eligible, *shares, Copies.in_store(store).of)
     training = np.flatnonzero(~held_out)
     model, maps = learn_maps(cfg, photos, store, classes, labelled, training, timings)
 
     viewer = Viewer(cfg, model)
-    boxes = pseudo_box_stage(cfg, photos, store, labelled, viewer, maps.key, timings)
-    found = boxes.collect(PhotoBoxes.of)
-    dicts = []
-    for index, entry in enumerate(photos.entries):
-        if entry.boxes is None:
-            masks = boxes[index]["masks"].numpy() if cfg.MODEL.MASK_ON else None
-            annotations = _pseudo_annotations(entry, found[index], masks)
-        else:
-            annotations = _real_annotations(entry.boxes, labelled.boxed_ids, cfg.MODEL.MASK_ON)
-        dicts.append(
-            _photo_dict(entry, index < store.entries.capacity, annotations) | label_fields(found[index].labels)
-        )
+    boxes = pseudo_box_stage(cfg, photos, store, labelled, viewer, maps.path, timings)
+    dicts = _photo_dicts(cfg, photos, store, labelled, boxes, timings)
     if not any(dicts[index]["annotations"] for index in training):
         raise CapdetError("No pseudo box was found in any photo. Check that the photos show what their captions name.")
-    tiled = [(dicts[index], photos.entries[index].boxes is not None) for index in training]
-    tiles = tile_dicts(cfg, tiled, len(classes), viewer, boxes.stage.key, len(store), timings)
 
     cfg.CAPDET.CLASSES = list(classes)
     cfg.CAPDET.MAPS.WEIGHTS = str(maps.path)
     cfg.CAPDET.ENCODER.REVISION = store.encoder.source.revision
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(classes)
-    return Prepared(cfg, classes, photos, labelled, held_out, dicts, tiles, timings)
+    prepared = Prepared(cfg, classes, photos, labelled, held_out, dicts, [], timings)
+    room = max(photos_that_fit(store.encoder, cfg.CAPDET.ENCODER.STORE_GB) - len(store), 0)
+    pictures = Pictures(store.encoder, room, timings)
+    tiled = [(dicts[index], not is_captioned[index]) for index in training]
+    tiles = tile_dicts(cfg, pictures, tiled, len(classes), viewer, boxes.stage.key)
+    return replace(prepared, views=tiles + _views(cfg.CAPDET, pictures, *prepared.teaching()))
 
 
-def _photo_dict(entry: TrainingPhoto, stored: bool, annotations: Dicts) -> dict[str, Any]:
-    photo = entry.photo
-    return {
-        "file_name": str(photo.path),
-        "width": photo.width,
-        "height": photo.height,
-        "captions": photo.captions,
-        "digest": entry.digest,
-        "stored": stored,
-        "annotations": annotations,
-    }
+def _photo_dicts(
+    cfg: CfgNode, photos: TrainingPhotos, store: FeatureStore, labelled: Labelled, boxes: PhotoStage, timings: Timings
+) -> Dicts:
+    settings, with_masks = cfg.CAPDET.BOXES, cfg.MODEL.MASK_ON
+    masks = outline_real_boxes(cfg, photos, store, timings) if with_masks and settings.PROPOSALS == "segments" else {}
+
+    def photo_dict(index: int, found: Any) -> dict[str, Any]:
+        entry, photo = photos.entries[index], photos.entries[index].photo
+        own = {"file_name": str(photo.path), "width": photo.width, "height": photo.height, "captions": photo.captions}
+        own |= {"digest": entry.digest, "stored": index < store.entries.capacity}
+        own |= dict_fields(found, (photo.width, photo.height), settings.SURE_ABOVE, with_masks)
+        if entry.boxes is not None:
+            own["annotations"] = real_annotations(entry.boxes, labelled.boxed_ids, with_masks, masks.get(index))
+        return own
+
+    return boxes.collect(photo_dict)
 
 
-def _pseudo_annotations(entry: TrainingPhoto, found: PhotoBoxes, masks: np.ndarray | None) -> Dicts:
-    size = entry.photo.width, entry.photo.height
-    return [
-        annotation(label, box, size, None if masks is None else masks[number]) | {"score": float(score)}
-        for number, (box, score, label) in enumerate(zip(found.boxes, found.scores, found.classes, strict=True))
-    ]
-
-
-def _real_annotations(boxes: Dicts, class_ids: dict[str, int], with_masks: bool) -> Dicts:
-    annotations = []
-    for box in boxes:
-        if box["name"] in class_ids:
-            bbox = list(BoxMode.convert(box["bbox"], box["bbox_mode"], BoxMode.XYWH_ABS))
-            own = {"category_id": class_ids[box["name"]], "bbox": bbox, "bbox_mode": BoxMode.XYWH_ABS}
-            if with_masks:
-                own["segmentation"] = box.get("segmentation") or polygons(np.zeros((2, 2), np.uint8), bbox)
-            annotations.append(own | {"iscrowd": box.get("iscrowd", 0)})
-    return annotations
+def _views(settings: CfgNode, pictures: Pictures, captioned: Dicts, boxed: Dicts) -> Dicts:
+    """Views of the photos. If the objects are small, they are enlarged, and so are the photos in prediction."""
+    encoder, views = settings.ENCODER, settings.VIEWS
+    if not views.PER_PHOTO:
+        return []
+    cells = typical_side(boxed or captioned) * math.sqrt(encoder.PATCHES)
+    if not encoder.TEST_PATCHES and cells < views.SMALL_BELOW:
+        encoder.TEST_PATCHES = round(encoder.PATCHES * views.ZOOM**2)
+        say(f"The objects are small, so the detector will look at {encoder.TEST_PATCHES:,} patches a photo.")
+    zoom = math.sqrt(max(encoder.TEST_PATCHES / encoder.PATCHES, 1))
+    dicts = []
+    for photos in (captioned, boxed):
+        count = min(max(views.PER_PHOTO * len(photos), views.FEWEST), views.MOST)
+        dicts += view_dicts(pictures, photos, count, zoom)
+    return dicts

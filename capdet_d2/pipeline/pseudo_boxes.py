@@ -1,22 +1,26 @@
 """The stage that settles each photo's labels and finds boxes for them."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from capdet_d2.boxes.selection import Selected, select_boxes
+from capdet_d2.boxes.selection import Candidates, Selected, View, select_boxes
 from capdet_d2.boxes.views import Viewer
 from capdet_d2.config import settings_key
 from capdet_d2.encoders.store import FeatureStore, PhotoSource, decode
+from capdet_d2.errors import CapdetError
 from capdet_d2.labels import PRESENT
 from capdet_d2.maps import affinity
+from capdet_d2.pipeline.annotations import label_fields, pseudo_annotations
 from capdet_d2.pipeline.labels import confirm
 from capdet_d2.pipeline.photos import TrainingPhotos
+from capdet_d2.pipeline.segments import SegmentTeacher
 from capdet_d2.pipeline.words import Labelled
 from capdet_d2.storage.files import digest, file_digest
 from capdet_d2.storage.records import Record
@@ -24,49 +28,48 @@ from capdet_d2.storage.stages import PhotoStage, Stage, Timings
 
 
 class Loaded(NamedTuple):
+    """A photo and its captions' `labels`. Given the mentions' `strength`, the photo has a say on them."""
+
     name: str
     source: PhotoSource
     size: tuple[int, int]
     grid: Tensor
     has_real_boxes: bool
+    labels: np.ndarray
+    strength: np.ndarray | None
 
+    def settled_labels(self, viewer: Viewer) -> np.ndarray:
+        if self.strength is None:
+            return self.labels
+        with viewer.autocast():
+            patches = viewer.patches(self.grid)
+            evidence = viewer.model.evidence(patches, viewer.model.class_maps(patches, affinity.alike(patches)))
+        return confirm(self.labels, self.strength, evidence.float().cpu().numpy())
 
-class PhotoBoxes(NamedTuple):
-    """Best first. `boxes` [N, 4] are xyxy shares of the photo."""
-
-    boxes: np.ndarray
-    scores: np.ndarray
-    classes: np.ndarray
-    labels: np.ndarray  # The photo's, for every class.
-
-    @classmethod
-    def of(cls, record: Record) -> "PhotoBoxes":
-        return cls(*(record[name].numpy().copy() for name in cls._fields))
+    def view(self, viewer: Viewer, classes: Tensor) -> View:
+        draw = partial(viewer.model.class_maps, present=classes.to(self.grid.device))
+        return viewer.view(self.name, lambda: decode(self.source)[0], self.size, self.grid, draw)
 
 
 def find_boxes(
-    viewer: Viewer, settings: CfgNode, loaded: Loaded, labels: np.ndarray, strength: np.ndarray | None
+    viewer: Viewer,
+    settings: CfgNode,
+    loaded: Loaded,
+    labels: np.ndarray,
+    propose: Callable[[Tensor], Candidates] | None = None,
 ) -> Record:
-    """The fields of `PhotoBoxes`, and "masks" over the boxes. Given the mentions' `strength`, the photo has a say."""
-    model, (name, source, size, grid, has_real_boxes) = viewer.model, loaded
-    if strength is not None:
-        with viewer.autocast():
-            patches = viewer.patches(grid)
-            evidence = model.evidence(patches, model.class_maps(patches, affinity.alike(patches)))
-        labels = confirm(labels, strength, evidence.float().cpu().numpy())
-    classes = torch.from_numpy(np.flatnonzero((labels == PRESENT) | settings.ALL_CLASSES)).to(grid.device)
-    if has_real_boxes:
-        found = Selected.empty()
-    else:
-        draw = partial(model.class_maps, present=classes)
-        found = select_boxes(viewer.view(name, lambda: decode(source)[0], size, grid, draw), settings)
-    return {
-        "boxes": found.boxes,
-        "scores": found.scores,
-        "classes": classes.cpu()[found.columns],
-        "masks": found.masks,
-        "labels": torch.from_numpy(labels),
-    }
+    """The photo's `labels`, and the "boxes" in shares, "scores", "classes" and "masks" for them, best first."""
+    classes, found = torch.from_numpy(np.flatnonzero((labels == PRESENT) | settings.ALL_CLASSES)), Selected.empty()
+    if len(classes) and not loaded.has_real_boxes:
+        found = select_boxes(loaded.view(viewer, classes), settings, propose(classes) if propose else None)
+    own = {"boxes": found.boxes, "scores": found.scores, "classes": classes[found.columns], "masks": found.masks}
+    return own | {"labels": torch.from_numpy(labels)}
+
+
+def dict_fields(found: Record, size: tuple[int, int], sure_above: float, with_masks: bool) -> dict[str, Any]:
+    """What `find_boxes` adds to the dataset dict of a photo of `size`."""
+    wanted = {name: value for name, value in found.items() if with_masks or name != "masks"}
+    return {"annotations": pseudo_annotations(wanted, size, sure_above), **label_fields(found["labels"].numpy())}
 
 
 def pseudo_box_stage(
@@ -75,23 +78,47 @@ def pseudo_box_stage(
     store: FeatureStore,
     labelled: Labelled,
     viewer: Viewer,
-    maps_key: str,
+    maps_file: Path,
     timings: Timings,
 ) -> PhotoStage:
-    settings = cfg.CAPDET.BOXES
+    settings, use_photo, strength = cfg.CAPDET.BOXES, cfg.CAPDET.LABELS.USE_PHOTO, labelled.mentions.strength
 
-    def load(index: int) -> tuple[int, Loaded]:
+    def load(index: int) -> Loaded:
         photo, is_boxed = photos.entries[index].photo, photos.entries[index].boxes is not None
-        return index, Loaded(photo.file_name, photo.path, (photo.width, photo.height), store.grid(index), is_boxed)
+        pixels = partial(store.photo, index), (photo.width, photo.height), store.grid(index)
+        return Loaded(
+            photo.file_name, *pixels, is_boxed, labelled.labels[index], strength[index] if use_photo else None
+        )
+
+    def look(index: int) -> tuple[np.ndarray, View | None]:
+        loaded = load(index)
+        labels = loaded.settled_labels(viewer)
+        classes = torch.from_numpy(np.flatnonzero(labels == PRESENT))
+        return labels, loaded.view(viewer, classes) if len(classes) else None
+
+    words = digest(np.ascontiguousarray(strength).tobytes(), strength.shape)
+    looks = (
+        store.key,
+        file_digest(maps_file),
+        words,
+        use_photo,
+        cfg.CAPDET.MAPS.SCALES,
+        viewer.encoder.instance_sharpness,
+    )
+    teacher, captioned = None, [index for index, entry in enumerate(photos.entries) if entry.boxes is None]
+    if settings.PROPOSALS == "segments" and captioned:
+        if settings.ALL_CLASSES:
+            raise CapdetError("Segments are chosen by each photo's labels. Set CAPDET.BOXES.ALL_CLASSES to false.")
+        teacher = SegmentTeacher(cfg, store, captioned, look, labelled.labels == PRESENT, looks, timings)
 
     def find(index: int, loaded: Loaded) -> Record:
-        strength = labelled.mentions.strength[index] if cfg.CAPDET.LABELS.USE_PHOTO else None
-        return find_boxes(viewer, settings, loaded, labelled.labels[index], strength)
+        if teacher and not loaded.has_real_boxes:
+            return find_boxes(viewer, settings, loaded, *teacher.advice(index))
+        return find_boxes(viewer, settings, loaded, loaded.settled_labels(viewer))
 
     files = [file_digest(Path(name)) for name in (settings.PROPOSAL_FILE, settings.EDGE_MODEL) if name]
-    own_settings = settings_key(settings), cfg.CAPDET.MAPS.SCALES, cfg.CAPDET.LABELS.USE_PHOTO
-    sharpness = viewer.encoder.instance_sharpness
-    stage = Stage("pseudo boxes", 3, maps_key, labelled.key, own_settings, sharpness, files, timings=timings)
+    sources = settings_key(settings, "SURE_ABOVE"), files, teacher and teacher.key
+    stage = Stage("pseudo boxes", 4, looks, labelled.key, sources, timings=timings)
     # The same file may be there twice, with other captions.
     keys = [digest(index, entry.digest) for index, entry in enumerate(photos.entries)]
-    return PhotoStage(stage, keys, load, lambda batch: [find(*loaded) for loaded in batch])
+    return PhotoStage(stage, keys, lambda index: (index, load(index)), lambda batch: [find(*own) for own in batch])

@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 from capdet_d2 import text
 from capdet_d2.errors import CapdetError
 from capdet_d2.messages import examples
-from capdet_d2.pipeline.labels import caption_labels
+from capdet_d2.pipeline.labels import caption_labels, with_lists_complete
 from capdet_d2.pipeline.photos import TrainingPhotos
 from capdet_d2.progress import say
 from capdet_d2.storage.records import Record, from_tensor, to_tensor
@@ -48,7 +48,8 @@ def label_photos(cfg: CfgNode, photos: TrainingPhotos, classes: Classes, timings
 
     stage = Stage("mentions", 2, photos.key, classes, exact, timings=timings)
     record, names = stage.once(compute), list(classes)
-    mentions = text.Mentions(names, record["strength"].numpy(), from_tensor(record["words"]), record["several"].numpy())
+    strength = with_lists_complete(record["strength"].numpy(), [entry.photo.captions for entry in entries], classes)
+    mentions = text.Mentions(names, strength, from_tensor(record["words"]), record["several"].numpy())
     matched = text.match_names(photos.boxed_classes, names) if photos.boxed_classes else {}
     boxed_ids = {name: names.index(own) for name, own in matched.items()}
     for index, entry in enumerate(entries):

@@ -56,7 +56,7 @@ def gallery(run: RunFolder, photos: list[BoxedPhoto], detector: Detector | None 
 def _kept(run: RunFolder, model: str) -> tuple[list[Figure], bool]:
     with suppress(OSError, ValueError, KeyError, TypeError):
         content = json.loads((run.path / KEPT_IN).read_bytes())
-        if content["key"] == [FORMAT, model]:
+        if content["key"][0] <= FORMAT and content["key"][1] == model:
             return [Figure(*figure) for figure in content["figures"]], content["complete"]
     return [], False
 
@@ -119,7 +119,9 @@ class _Painter:
             try:
                 photo.check()
                 self.detector = self.detector or Detector.load(self.run.path)
-                finding = self.detector.recall(photo.path, [self.classes[label].name])
+                (finding,) = self.detector.examine(photo.path, maps=[self.classes[label].name])
+                if isinstance(finding, UnreadablePhoto):
+                    raise finding
             except UnreadablePhoto:
                 self.missed = True
                 continue

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 
 import filelock
@@ -12,9 +13,10 @@ from detectron2.config import CfgNode
 from capdet_d2.config_files import load_config
 from capdet_d2.errors import CapdetError
 from capdet_d2.storage.files import write_json
+from capdet_d2.storage.migrations import FORMAT as FORMAT
+from capdet_d2.storage.migrations import upgrade
 from capdet_d2.storage.ownership import DRAFT, Manifest
 
-FORMAT = 1
 _CHECKPOINTS = ("last_checkpoint", "model_final.pth", f"model_{'[0-9]' * 7}.pth")
 _TRAINED = (
     *("config.yaml", "model.safetensors", "maps.safetensors", "pseudo_boxes.json"),
@@ -32,10 +34,10 @@ class ClassInfo:
     words: dict[str, int]  # The captions' words for the class, and their photos.
     mentions: int
     pseudo_boxes: int
-    threshold: float
-    held_out: int
-    precision: float | None
-    recall: float | None
+    threshold: float = 0.0
+    held_out: int = 0
+    precision: float | None = None
+    recall: float | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class RunInfo:
     held_out: int = 0
     skipped: list[list[str]] = field(default_factory=list)  # File name and reason.
     seconds: dict[str, float] = field(default_factory=dict)  # By stage, for those that were not in the cache.
+    format: int = FORMAT  # Of the folder as it lies on disk.
 
 
 class RunFolder:
@@ -67,7 +70,7 @@ class RunFolder:
             raise CapdetError(f"{self.path} is not a run folder: it has no run.json. Give the --output of a training.")
         try:
             content = json.loads(self.info_file.read_bytes())
-            if (version := content.pop("format")) > FORMAT:
+            if (version := content["format"]) > FORMAT:
                 raise CapdetError(
                     f"{self.path} has format version {version}, and this release reads up to {FORMAT}. "
                     "Upgrade capdet-d2."
@@ -83,14 +86,14 @@ class RunFolder:
         return info
 
     def write_info(self, info: RunInfo) -> None:
-        write_json(self.info_file, {"format": FORMAT, **asdict(info)}, self.manifest())
+        write_json(self.info_file, {"format": info.format} | asdict(info), self.manifest())
 
     def config(self, overrides: tuple[object, ...] | list[object] = ()) -> CfgNode:
         """The run's settings, pointing at its own weights."""
-        self.finished_info()
+        version = self.finished_info().format
         if not self.config_file.is_file():
             raise CapdetError(f"{self.config_file} is missing. Restore it from a copy, or train again.")
-        cfg = load_config(self.config_file, overrides)
+        cfg = load_config(self.config_file, overrides, upgrade=partial(upgrade, version=version))
         cfg.OUTPUT_DIR = str(self.path)
         cfg.MODEL.WEIGHTS, cfg.CAPDET.MAPS.WEIGHTS = str(self.model_file), str(self.maps_file)
         return cfg

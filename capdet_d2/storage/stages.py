@@ -136,7 +136,7 @@ class PhotoStage:
                     bar.update(size)
         return sorted(chain.from_iterable(comm.all_gather(failed)))
 
-    def collect(self, keep: Callable[[Record], Item]) -> list[Item]:
-        """`keep` of every photo's result. Each rank reads only its own share."""
+    def collect(self, keep: Callable[[int, Record], Item]) -> list[Item]:
+        """`keep` of every photo's index and result. Each rank reads only its own share."""
         self.fill()
-        return gather_shares([keep(self[index]) for index in own_share(range(len(self)))])
+        return gather_shares([keep(index, self[index]) for index in own_share(range(len(self)))])

@@ -1,5 +1,5 @@
 # The CAM backbone under Detectron2's own RPN and box head, on stored features.
-_BASE_: ../default.yaml
+_BASE_: ../base.yaml
 MODEL:
   ROI_HEADS:
     NAME: StandardROIHeads

@@ -1,4 +1,4 @@
-# Mask R-CNN. A pseudo box's mask comes from its map, and a boxed photo's from its own segmentation.
+# Mask R-CNN. A pseudo box's mask comes from the segmenter, and a boxed photo's from its own segmentation.
 _BASE_: r50_fpn.yaml
 MODEL:
   MASK_ON: true

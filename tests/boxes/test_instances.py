@@ -7,9 +7,10 @@ import torch
 from detectron2.structures import Boxes, Instances
 
 from capdet_d2.boxes.cuts import best_cut, cut_regions
-from capdet_d2.boxes.instances import find_instances
+from capdet_d2.boxes.instances import Outlining, find_instances
+from capdet_d2.config_files import load_config
 from capdet_d2.maps.affinity import nearness
-from capdet_d2.modeling.map_boxes import with_map_boxes
+from capdet_d2.modeling.map_boxes import MapBoxes, with_map_boxes
 
 
 def two_objects(gap=0, across=0.001):
@@ -40,7 +41,7 @@ def test_the_cut_is_the_cheapest_of_all_on_two_clusters(seed):
 def test_without_doubt_each_cell_is_in_one_object(seed):
     torch.manual_seed(seed)
     points, regions = 6 * torch.randn(60, 2), torch.rand(3, 60) < 0.6
-    members, origins, _ = cut_regions(regions, (-torch.cdist(points, points)).exp(), 1.5, 1e-6)
+    members, origins, _ = cut_regions(regions, (-torch.cdist(points, points)).exp(), 1.5, 1e-6, 6, 0.08)
     assert len(members) > 3
     assert torch.equal(torch.zeros(3, 60).index_add(0, origins, members.float()), regions.float())
 
@@ -51,19 +52,22 @@ def test_without_doubt_each_cell_is_in_one_object(seed):
 )
 def test_objects_are_told_apart_by_attention_or_else_by_distance(gap, attention, expected):
     maps, binding = two_objects(gap)
-    found = find_instances(maps, binding if attention else nearness(maps.permute(1, 2, 0)), 0.95)
+    found = find_instances(maps, binding if attention else nearness(maps.permute(1, 2, 0)), Outlining())
     np.testing.assert_allclose(sorted(found.boxes.tolist()), expected, atol=0.3)
 
 
 def test_a_doubtful_cut_gives_the_whole_and_its_parts():
     maps, binding = two_objects(across=0.07)
-    found = find_instances(maps, binding, 0.95, doubt=0.3)
+    found = find_instances(maps, binding, Outlining(doubt=0.3))
     np.testing.assert_allclose(sorted(found.boxes.tolist()), [[2, 3, 7, 9], [2, 3, 11, 9], [7, 3, 11, 9]], atol=0.3)
-    assert found.scores.max() < find_instances(maps, binding, 0.95).scores.max()
+    assert found.scores.max() < find_instances(maps, binding, Outlining()).scores.max()
 
 
 def test_an_empty_map_scores_nothing():
-    assert not find_instances(torch.zeros(1, 4, 4), torch.zeros(16, 16), 0.95).scores.any()
+    assert not find_instances(torch.zeros(1, 4, 4), torch.zeros(16, 16), Outlining()).scores.any()
+
+
+HEDGED = Outlining.hedged(load_config("pure").CAPDET.BOXES)
 
 
 def agree(boxes):
@@ -73,7 +77,9 @@ def agree(boxes):
 def detect(maps, binding, review=agree):
     nothing = {"pred_boxes": Boxes(torch.zeros(0, 4)), "scores": torch.zeros(0), "pred_classes": torch.zeros(0).long()}
     rules = SimpleNamespace(num_classes=1, test_nms_thresh=0.5, test_topk_per_image=100, test_score_thresh=0.01)
-    return with_map_boxes(Instances((192, 256), **nothing), maps, torch.ones(1), binding, 0.75, 0.95, rules, review)
+    return with_map_boxes(
+        Instances((192, 256), **nothing), maps, torch.ones(1), binding, MapBoxes(0.75, outlining=HEDGED), rules, review
+    )
 
 
 def test_an_object_in_dimmer_surroundings_gets_a_box_of_its_own():
@@ -99,7 +105,9 @@ def test_map_boxes_replace_the_head_s_near_copy_and_keep_its_other_box():
     boxes = Boxes(16 * torch.tensor([[2.0, 3, 7, 10], [12, 0, 15, 2]]))
     head = Instances((192, 256), pred_boxes=boxes, scores=torch.tensor([0.9, 0.6]), pred_classes=torch.tensor([1, 1]))
     rules = SimpleNamespace(num_classes=2, test_nms_thresh=0.5, test_topk_per_image=100, test_score_thresh=0.01)
-    found = with_map_boxes(head, maps.repeat(2, 1, 1), torch.tensor([0.01, 1]), binding, 0.75, 0.95, rules, agree)
+    found = with_map_boxes(
+        head, maps.repeat(2, 1, 1), torch.tensor([0.01, 1]), binding, MapBoxes(0.75, outlining=HEDGED), rules, agree
+    )
     np.testing.assert_allclose(found.pred_boxes.tensor / 16, [[2, 3, 7, 9], [7, 3, 11, 9], [12, 0, 15, 2]], atol=0.3)
     assert found.pred_classes.tolist() == [1, 1, 1]
     assert found.scores[2] == pytest.approx(0.2)

@@ -35,7 +35,7 @@ def white_box(plane, scale=1):
 class Brightness:
     """An encoder whose one feature is the cell's brightness."""
 
-    identity, device = ("brightness",), torch.device("cpu")
+    identity, device, dtype = ("brightness",), torch.device("cpu"), torch.float32
 
     def pixels(self, photo, size):
         return torch.tensor(np.array(photo.convert("L").resize(grid_size(*size, 300)[::-1], Image.Resampling.BOX)))

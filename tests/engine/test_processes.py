@@ -166,7 +166,7 @@ def test_two_machines_share_every_stage_and_resume_after_one_dies(config_file, t
         assert process.returncode == 0, output
     run = RunFolder(tmp_path / "run0")
     assert (run.path / "log.txt").read_text().count("Starting training from iteration 0") == 1
-    alone = sum(len(entry["annotations"]) for entry in prepare(load_config(config_file)).dicts)
+    alone = sum(not box["iscrowd"] for own in prepare(load_config(config_file)).dicts for box in own["annotations"])
     assert sum(entry.pseudo_boxes for entry in run.finished_info().classes) == pytest.approx(alone, rel=0.1)
 
 

@@ -1,10 +1,13 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
+import torch
 from PIL import Image
 
-from capdet_d2 import CapdetError, Detector, cli
+from capdet_d2 import CapdetError, Detector, Trainer, cli
 from capdet_d2.config_files import load_config
 from capdet_d2.engine.class_list import write_class_list
 from capdet_d2.readers import read_classes
@@ -172,7 +175,7 @@ def test_a_config_file_changes_the_default_and_runs_no_code(tmp_path):
     path = tmp_path / "mine.yaml"
     path.write_text("SOLVER: {MAX_ITER: 7}\n")
     cfg = load_config(path)
-    assert (cfg.SOLVER.MAX_ITER, cfg.MODEL.ROI_HEADS.NAME) == (7, "FactorizedROIHeads")
+    assert (cfg.SOLVER.MAX_ITER, cfg.MODEL.ROI_HEADS.NAME) == (7, "FactorizedDenseHeads")
     path.write_text("CAPDET: {MAPS: {STEP: 7}}\n")
     with pytest.raises(CapdetError, match=r"Did you mean CAPDET\.MAPS\.STEPS"):
         load_config(path)
@@ -199,7 +202,7 @@ def test_a_moved_run_predicts_the_same_with_an_empty_cache(train, data, tmp_path
         ("model.safetensors", lambda data: data[:-9], "model.safetensors is damaged"),
         ("maps.safetensors", lambda data: data[:-1] + bytes([data[-1] ^ 1]), "maps.safetensors is damaged"),
         ("run.json", lambda data: data[:-9], "run.json is damaged"),
-        ("run.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "format version 2"),
+        ("run.json", lambda data: data.replace(b'"format": ', b'"format": 9'), "format version 9"),
         ("config.yaml", lambda data: b"MODEL: [", "Cannot use the config"),
     ],
 )
@@ -208,3 +211,33 @@ def test_a_damaged_or_newer_run_gets_one_message(train, name, change, message):
     path.write_bytes(change(path.read_bytes()))
     with pytest.raises(CapdetError, match=message):
         Detector.load(path.parent)
+
+
+def test_the_config_of_a_run_names_no_folder_but_the_encoder_s(train, data, workspace):
+    config = train().config_file.read_text()
+    assert str(data) not in config
+    assert config.count(str(workspace)) == config.count(str(workspace / "tiny-encoder")) == 1
+
+
+@pytest.mark.parametrize("name", ["default", "pure"])
+def test_resuming_restores_the_optimizer(tiny_config, name):
+    stopped, resumed = Trainer(tiny_config(name)), Trainer(tiny_config(name))
+    stopped.train()
+    resumed.resume_or_load()
+    before, after = (trainer.optimizer.state_dict()["state"] for trainer in (stopped, resumed))
+    assert before
+    torch.testing.assert_close(after, before)
+
+
+@pytest.mark.parametrize("name", ["default", "fast", "large", "pure"])
+def test_each_shipped_config_trains_and_predicts(train, data, name):
+    """The paper's and the plug-ins' have tests of their own."""
+    run = train("CAPDET.ENCODER.TEST_PATCHES", "96", flags=("--config-file", name))
+    assert len(Detector.load(run.path).predict(data / "images/00003.jpg", threshold=0)[0])
+
+
+def test_prediction_imports_no_training():
+    script = "import sys; from capdet_d2 import Detector; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "capdet_d2.inference.detector" in modules
+    assert not [name for name in modules if name.startswith(("capdet_d2.engine", "capdet_d2.pipeline"))]

@@ -19,9 +19,10 @@ def random_boxes(count, width, height):
 
 @pytest.mark.parametrize("counts", [(0, 0), (1, 1), (5, 5), (0, 5)])
 @pytest.mark.parametrize("kind", ["features", "image"])
-def test_losses_and_gradients_are_finite(tiny_config, counts, kind):
+@pytest.mark.parametrize("config", ["default", "pure"])
+def test_losses_and_gradients_are_finite(tiny_config, counts, kind, config):
     torch.manual_seed(0)
-    model = build_model(prepare(tiny_config()).cfg).train()
+    model = build_model(prepare(tiny_config(config, "MODEL.MASK_ON", False)).cfg).train()
     inputs = []
     for count, (rows, columns) in zip(counts, [(6, 8), (7, 5)], strict=True):
         size = (16 * rows, 16 * columns)
@@ -38,7 +39,8 @@ def test_losses_and_gradients_are_finite(tiny_config, counts, kind):
 
 
 def test_the_head_has_one_objectness_one_box_and_c_classes(tiny_config):
-    model = build_model(prepare(tiny_config()).cfg)
+    assert build_model(prepare(tiny_config()).cfg).roi_heads.outputs.out_features == 1 + 4 + 6
+    model = build_model(prepare(tiny_config("pure")).cfg)
     predictor = model.roi_heads.box_predictor
     assert (predictor.cls_score.out_features, predictor.bbox_pred.out_features) == (6 + 1, 4)
     assert not any("encoder" in name or "giveaway" in name for name in model.state_dict())

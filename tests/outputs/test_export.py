@@ -186,10 +186,11 @@ def test_onnx_runtime_matches_eager_ap50_on_varied_sizes(capdet, small_run, dete
     "settings",
     [
         ("default",),
-        ("default", "CAPDET.HEAD.MAP_BOX_SHARE", 0, "CAPDET.HEAD.NMS_BY_OBJECTNESS", True),
+        ("pure",),
+        ("pure", "CAPDET.HEAD.MAP_BOX_SHARE", 0, "CAPDET.HEAD.NMS_BY_OBJECTNESS", True),
         ("plugins/cam_pixels", "INPUT.MIN_SIZE_TEST", 96, "INPUT.MIN_SIZE_TRAIN", (96,)),
     ],
-    ids=["default", "nms by objectness", "pixels"],
+    ids=["default", "pure", "nms by objectness", "pixels"],
 )
 def test_onnx_follows_other_models(capdet, tiny_config, settings, lone_object, tmp_path):
     # With this many allowed, the number of proposals differs from photo to photo.

@@ -19,7 +19,7 @@ from PIL import Image
 from torchvision.ops import box_convert, box_iou
 
 from capdet_d2 import CapdetError, Detector, PseudoGTMapper, train
-from capdet_d2.inference.tiles import merge_tiles, tile_boxes
+from capdet_d2.inference.tiles import Tiling
 from capdet_d2.outputs import prediction
 from capdet_d2.outputs.places import distinct_stems
 from capdet_d2.outputs.sources import find_sources
@@ -210,7 +210,7 @@ def test_tiles_find_an_object_that_is_too_small_in_the_whole_photo(detector, lon
 @pytest.mark.parametrize("size", [(4000, 3000), (5000, 300), (8, 8), (101, 333)])
 def test_tiles_cover_the_photo(size):
     covered = np.zeros(size, bool)
-    for left, top, right, bottom in tile_boxes(*size, 3):
+    for left, top, right, bottom in Tiling().boxes(*size, 3):
         assert right <= size[0] and bottom <= size[1]
         covered[left:right, top:bottom] = True
     assert covered.all()
@@ -224,7 +224,7 @@ def test_merging_drops_cut_boxes_and_duplicates():
         )
 
     left, right = found([80, 10, 90, 20], [85, 50, 100, 70]), found([5, 10, 15, 20], [10, 50, 100, 70])
-    merged = merge_tiles(found(), {(0, 0, 100, 100): left, (75, 0, 175, 100): right}, 0.5)
+    merged = Tiling().merge(found(), {(0, 0, 100, 100): left, (75, 0, 175, 100): right}, 0.5)
     assert sorted(merged.pred_boxes.tensor.tolist()) == [[80, 10, 90, 20], [85, 50, 175, 70]]
 
 

@@ -45,9 +45,9 @@ def test_one_changed_byte_of_the_weights_is_noticed(complaint, run):
 
 
 def test_a_newer_format_asks_for_an_upgrade(refusal, complaint, run, tmp_path):
-    (run / "run.json").write_text(json.dumps({"format": 2, "all": "new"}))
+    (run / "run.json").write_text(json.dumps({"format": 99, "all": "new"}))
     for message in (complaint(), refusal("report", run), refusal("export", run, "--format=coco", "--output", tmp_path)):
-        assert "format version 2" in message
+        assert "format version 99" in message
 
 
 def test_a_failed_download_names_the_model(complaint, run, monkeypatch):

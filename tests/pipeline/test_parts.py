@@ -2,14 +2,12 @@
 
 import numpy as np
 import pytest
-from sklearn.metrics import precision_score, recall_score
 
 from capdet_d2 import text
-from capdet_d2.engine.thresholds import choose_thresholds
 from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
 from capdet_d2.maps.examples import cover
 from capdet_d2.pipeline.held_out import hold_out
-from capdet_d2.pipeline.labels import caption_labels, confirm
+from capdet_d2.pipeline.labels import caption_labels, confirm, with_lists_complete
 
 
 @pytest.mark.parametrize(
@@ -47,14 +45,7 @@ def test_a_sample_keeps_every_photo_of_a_rare_word():
     assert set(rare) <= set(chosen)
 
 
-def test_thresholds_separate_the_photos_and_report_what_scikit_learn_does():
-    rng = np.random.default_rng(0)
-    labels = rng.choice([PRESENT, ABSENT, DOUBTFUL], (600, 3)).astype(np.int8)
-    labels[:, 2] = ABSENT
-    scores = (np.array([0.2, 0.55, 0.1]) + 0.3 * (labels == PRESENT) + 0.07 * rng.normal(size=labels.shape)).clip(0, 1)
-    low, high, unseen = choose_thresholds(scores, labels)
-    assert (low.threshold, high.threshold) == pytest.approx((0.35, 0.7), abs=0.05)
-    assert (unseen.photos, unseen.recall) == (0, None)
-    known = labels[:, 0] != DOUBTFUL
-    pair = labels[known, 0], scores[known, 0] >= low.threshold
-    assert (low.precision, low.recall) == pytest.approx((precision_score(*pair), recall_score(*pair)))
+def test_captions_that_only_list_classes_are_complete():
+    classes, strength = {"Dog": ("hound",), "cat": ()}, np.array([[text.NAMED, text.UNMENTIONED]] * 2, np.int8)
+    assert with_lists_complete(strength, [["dog"], ["Hound; dog"]], classes)[:, 1].tolist() == [text.DENIED] * 2
+    assert with_lists_complete(strength, [["dog"], ["a dog asleep"]], classes).tolist() == strength.tolist()

@@ -7,7 +7,8 @@ from capdet_d2 import prepare
 from capdet_d2.storage.files import cache_dir
 from capdet_d2.storage.stages import PhotoStage, Stage
 
-ALL = {"mentions", "features", "maps", "pseudo boxes"}
+FROM_MAPS = {"maps", "segments", "segment ranking", "pseudo boxes"}
+ALL = {"mentions", "features", "outlines", "views", *FROM_MAPS}
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +31,7 @@ def test_only_new_photos_are_computed():
         return PhotoStage(Stage("test", 1), keys, keys.__getitem__, compute, batch_size=2)
 
     stage(["a", "bb", "ccc"]).fill()
-    assert stage(["dddd", "ccc", "a"]).collect(lambda record: int(record["length"])) == [4, 3, 1]
+    assert stage(["dddd", "ccc", "a"]).collect(lambda _, record: int(record["length"])) == [4, 3, 1]
     assert computed == ["a", "bb", "ccc", "dddd"]
 
 
@@ -41,9 +42,9 @@ def test_a_rerun_computes_nothing_and_a_change_only_what_follows_it(tiny_config)
     assert not again.timings
     assert boxes(again) == boxes(first)
     for change, stages in [
-        (("CAPDET.BOXES.TOP_K", 1), {"pseudo boxes"}),
-        (("SEED", 1), {"maps", "pseudo boxes"}),
-        (("CAPDET.ENCODER.PATCHES", 30), ALL - {"mentions"}),
+        (("CAPDET.BOXES.TOP_K", 200), {"pseudo boxes"}),
+        (("SEED", 1), FROM_MAPS),
+        (("CAPDET.ENCODER.PATCHES", 30), ALL - {"mentions", "outlines"}),
         (("SOLVER.BASE_LR", 0.1), set()),
     ]:
         assert set(prepare(tiny_config("default", *change)).timings) == stages

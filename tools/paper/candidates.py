@@ -37,7 +37,7 @@ def edge_box_stage(paths: Sequence[Path], side: int, count: int) -> PhotoStage:
 
 def write_proposals(path: Path, photos: Sequence[Photo], side: int, count: int) -> None:
     """The file that `CAPDET.BOXES.PROPOSAL_FILE` takes."""
-    found = edge_box_stage([photo.path for photo in photos], side, count).collect(lambda record: record["boxes"])
+    found = edge_box_stage([photo.path for photo in photos], side, count).collect(lambda _, record: record["boxes"])
     entries = []
     for photo, shares in zip(photos, found, strict=True):
         boxes = box_convert(shares.double() * torch.tensor([photo.width, photo.height] * 2), "xyxy", "xywh")

@@ -1,0 +1,34 @@
+"""The optimizers that Detectron2 lacks."""
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.solver.build import get_default_optimizer_params, maybe_add_gradient_clipping
+from torch import nn
+
+from capdet_d2.errors import CapdetError
+
+# Muon evens out a matrix's directions, which suits hidden layers. These layers' rows or columns have their own scales.
+_NOT_HIDDEN = ("outputs", "linear_classes", "cues", "cls_score", "bbox_pred", "objectness_logits", "anchor_deltas")
+
+
+def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+    kind, solver = cfg.CAPDET.TRAIN.OPTIMIZER, cfg.SOLVER
+    if kind == "AdamW":
+        groups = get_default_optimizer_params(model, weight_decay_norm=solver.WEIGHT_DECAY_NORM)
+        adamw = maybe_add_gradient_clipping(cfg, torch.optim.AdamW)
+        return adamw(groups, lr=solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, fused=True)
+    if kind != "Muon":
+        raise CapdetError(f"CAPDET.TRAIN.OPTIMIZER must be AdamW, Muon or SGD, not {kind!r}.")
+    from timm.optim import Muon
+
+    hidden: list[nn.Parameter] = []
+    others: list[nn.Parameter] = []
+    for name, weight in model.named_parameters():
+        if weight.requires_grad:
+            is_hidden = weight.ndim > 1 and not set(name.split(".")) & set(_NOT_HIDDEN)
+            (hidden if is_hidden else others).append(weight)
+    groups = [{"params": hidden}, {"params": others, "use_fallback": True, "lr": solver.BASE_LR / 2}]
+    muon = maybe_add_gradient_clipping(cfg, Muon)
+    return muon(
+        groups, solver.BASE_LR, solver.WEIGHT_DECAY, momentum=0.9, nesterov=True, adjust_lr_fn="match_rms_adamw"
+    )

@@ -1,0 +1,1 @@
+"""The default detector: dense proposals under a factorized head. It works on whole batches of fixed shapes."""
