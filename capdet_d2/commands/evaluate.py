@@ -72,16 +72,24 @@ def describe(evaluation: "Evaluation") -> str:
     from capdet_d2.readers import Skipped
 
     scores = evaluation.scores
-    lines = [" AP50   boxes  class"]
+    lines = [" AP50  precision  recall  count error   boxes  class"]
     for name, ap50 in sorted(scores.ap50_by_class.items(), key=lambda item: -item[1]):
         ours = [own for own, theirs in evaluation.matched.items() if theirs == name]
         note = "" if ours == [name] else f" (ours: {examples(ours, len(ours)) or 'none'})"
-        lines.append(f"{ap50:5.1f} {evaluation.boxes[name]:7,}  {examples([name])}{note}")
+        precision, recall, _, error = map(_figure, evaluation.shown_by_class[name].values())
+        figures = f"{ap50:5.1f}  {precision:>9}  {recall:>6}  {error:>11} {evaluation.boxes[name]:7,}"
+        lines.append(f"{figures}  {examples([name])}{note}")
     lines += ["", *describe_skipped(Skipped(*item) for item in evaluation.skipped)]
     for side, names in (("detector", evaluation.only_in_detector), ("dataset", evaluation.only_in_dataset)):
         if names:
             lines.append(f"Unmatched, only in the {side}: {examples(names, len(names))}")
     if evaluation.only_in_dataset:
         lines.append(f"They count as 0; pair any with --class-map. The others have AP50 {evaluation.ap50_matched:.1f}.")
+    precision, recall, f1, error = map(_figure, evaluation.shown.values())
+    lines.append(f"At the thresholds: precision {precision}, recall {recall}, F1 {f1}, count error {error} a photo.")
     totals = f"AP {scores.ap:.1f}, AP50 {scores.ap50:.1f}, AP75 {scores.ap75:.1f}"
     return "\n".join([*lines, f"{totals} on {counted(evaluation.photos, 'photo')}."])
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}"

@@ -1,5 +1,6 @@
 """Which detections are right, and so the precision and recall of those above a threshold."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -58,3 +59,30 @@ def match_boxes(bboxes: np.ndarray, scores: np.ndarray, truth: Sequence[Mapping[
             else:
                 on_crowd[index] = (ious[index] * is_crowd).max() >= MATCH_IOU
     return Matches(scores[~on_crowd], is_right[~on_crowd], int((~is_crowd).sum()))
+
+
+def at_thresholds(
+    truth: Mapping[str, Any], shown: Sequence[Mapping[str, Any]]
+) -> tuple[dict[str, float | None], dict[str, dict[str, float | None]]]:
+    """Figures for the COCO results that a user is `shown`, over all classes and by the names in the file `truth`.
+
+    Precision, recall and F1 are in percent. The count error is the mean over the photos of how far a class's number of
+    boxes is off, added up over the classes.
+    """
+    groups: dict[tuple[int, int], tuple[list, list]] = defaultdict(lambda: ([], []))
+    for side, boxes in enumerate((shown, truth["annotations"])):
+        for box in boxes:
+            groups[box["category_id"], box["image_id"]][side].append(box)
+    by_class: dict[int, list[Counts]] = defaultdict(list)
+    for (category, _), (found, true) in groups.items():
+        bboxes, scores = (np.array([box[field] for box in found], float) for field in ("bbox", "score"))
+        by_class[category].append(match_boxes(bboxes, scores, true).at(0))
+
+    def figures(counts: list[Counts]) -> dict[str, float | None]:
+        total = Counts(*map(sum, zip(Counts(0, 0, 0), *counts, strict=True)))
+        shares = {"precision": total.precision, "recall": total.recall, "f1": total.f1}
+        error = sum(abs(own.shown - own.true) for own in counts) / len(truth["images"])
+        return {name: None if share is None else 100 * share for name, share in shares.items()} | {"count_error": error}
+
+    named = {entry["name"]: figures(by_class[entry["id"]]) for entry in truth["categories"]}
+    return figures([own for counts in by_class.values() for own in counts]), named

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from capdet_d2.data.coco_format import as_coco
 from capdet_d2.errors import CapdetError
 from capdet_d2.evaluation.class_map import pair_classes
+from capdet_d2.evaluation.matching import at_thresholds
 from capdet_d2.evaluation.metrics import Record, Scores, score_detections
 from capdet_d2.evaluation.seen_photos import trained_on
 from capdet_d2.inference.detector import Detector
@@ -39,6 +40,9 @@ class Evaluation:
     only_in_detector: list[str]
     only_in_dataset: list[str]
     skipped: list[list[str]]  # File name and reason.
+    # For the boxes that `predict` shows by default. Evaluations of format 1 lack them.
+    shown: dict[str, float | None] = field(default_factory=dict)
+    shown_by_class: dict[str, dict[str, float | None]] = field(default_factory=dict)
 
     def as_json(self) -> dict[str, Any]:
         content = asdict(self)
@@ -81,6 +85,8 @@ def evaluate(
             f"({examples(ids, 5)}). Pair them with --class-map."
         )
 
+    own = {entry.name: entry.threshold for entry in detector.info.classes}
+    thresholds, shown = [own.get(name, detector.info.word_threshold) for name in matched], []
     category_ids, detections, read = [ids[name] for name in matched.values()], [], set()
     results = detector.examine([entry.photo.path for entry in collection.photos], list(matched), 0, tiles)
     with progress_bar("photos", len(truth["images"])) as bar:
@@ -90,9 +96,10 @@ def evaluate(
             else:
                 read.add(image["id"])
                 place = {"image_id": image["id"], "file_name": image["file_name"]}
-                detections += [
-                    place | {"category_id": category_ids[i]} | box for i, box in coco_boxes(result.instances)
-                ]
+                for label, box in coco_boxes(result.instances):
+                    detections.append(place | {"category_id": category_ids[label]} | box)
+                    if box["score"] >= thresholds[label]:
+                        shown.append(detections[-1])
             bar.update()
     if not read:
         raise CapdetError("\n".join(["None of the photos can be read.", *describe_skipped(skipped)]))
@@ -101,6 +108,7 @@ def evaluate(
 
     scores, paired = score_detections(truth, detections), set(matched.values())
     boxes = Counter(collection.categories[box["category_id"]] for box in truth["annotations"] if not box["iscrowd"])
+    overall, by_class = at_thresholds(truth, shown)
     evaluation = Evaluation(
         source=Path(instances).name,
         photos=len(read),
@@ -112,6 +120,8 @@ def evaluate(
         only_in_detector=[name for name in names if name not in matched],
         only_in_dataset=[name for name in ids if name not in paired],
         skipped=[[item.file_name, item.reason] for item in skipped],
+        shown=overall,
+        shown_by_class=by_class,
     )
     return evaluation, detections
 

@@ -79,6 +79,8 @@ def prepare(cfg: CfgNode, photos: TrainingPhotos | None = None) -> Prepared:
     store, photos = open_store(cfg, photos, timings)
     classes = classes or classes_from_captions(cfg, photos, store, timings)
     labelled = label_photos(cfg, photos, classes, timings)
+    if not photos.listed_classes:
+        report_gaps(photos, labelled)
 
     is_captioned = np.array([entry.boxes is None for entry in photos.entries])
     digests, settings = [entry.digest for entry in photos.entries], cfg.CAPDET.LABELS

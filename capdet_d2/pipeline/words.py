@@ -9,7 +9,9 @@ from detectron2.config import CfgNode
 
 from capdet_d2 import text
 from capdet_d2.errors import CapdetError
+from capdet_d2.labels import PRESENT
 from capdet_d2.messages import examples
+from capdet_d2.pipeline import confusions
 from capdet_d2.pipeline.labels import caption_labels, with_lists_complete
 from capdet_d2.pipeline.photos import TrainingPhotos
 from capdet_d2.progress import say
@@ -72,6 +74,8 @@ def report_gaps(photos: TrainingPhotos, labelled: Labelled) -> None:
         say(f"No caption mentions these classes, so they will not be found: {_listed(unmentioned)}. {advice}")
     if unmatched := [name for name in photos.boxed_classes if name not in labelled.boxed_ids]:
         say(f"Leaving out the boxes of {_listed(unmatched)}, which are not among the classes.")
+    for line in confusions.warnings(labelled.labels == PRESENT, names, set(labelled.boxed_ids.values())):
+        say(line)
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from sklearn.metrics import precision_score, recall_score
 
 from capdet_d2.data.coco_format import CocoBox, coco_file
 from capdet_d2.engine.thresholds import measure_classes
-from capdet_d2.evaluation.matching import match_boxes
+from capdet_d2.evaluation.matching import at_thresholds, match_boxes
 from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
 
 
@@ -48,3 +48,15 @@ def test_a_threshold_hides_second_boxes_and_reports_what_scikit_learn_does():
     known = labels[:, 0] != DOUBTFUL
     pair = labels[known, 0], best[known] >= seen.threshold
     assert (seen.precision, seen.recall) == pytest.approx((precision_score(*pair), recall_score(*pair)))
+
+
+def test_figures_at_the_thresholds_worked_by_hand():
+    left, right, far = [0, 0, 10, 10], [20, 0, 10, 10], [50, 50, 10, 10]
+    boxes = [[CocoBox(1, left), CocoBox(1, right)], [CocoBox(2, left)]]
+    truth = coco_file([{}, {}], boxes, {1: "cup", 2: "jar", 3: "lid"})
+    found = [(1, 1, left), (2, 1, far), (2, 2, left), (2, 2, left)]
+    shown = [{"image_id": image, "category_id": label, "bbox": bbox, "score": 0.9} for image, label, bbox in found]
+    overall, by_class = at_thresholds(truth, shown)
+    assert overall == pytest.approx({"precision": 50, "recall": 200 / 3, "f1": 400 / 7, "count_error": 1.5})
+    assert by_class["cup"] == {"precision": 50, "recall": 50, "f1": 50, "count_error": 1}
+    assert by_class["lid"] == {"precision": None, "recall": None, "f1": 0, "count_error": 0}
