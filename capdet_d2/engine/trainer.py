@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode
 from detectron2.data import build_detection_test_loader, build_detection_train_loader
-from detectron2.data.samplers import TrainingSampler
 from detectron2.engine import AMPTrainer, DefaultTrainer, HookBase, SimpleTrainer, TrainerBase, create_ddp_model, hooks
 from detectron2.utils import comm
 from torch import nn
@@ -20,6 +19,7 @@ from capdet_d2.engine.checkpoints import SafeCheckpointer
 from capdet_d2.engine.evaluator import MatchedEvaluator
 from capdet_d2.engine.mapper import PseudoGTMapper
 from capdet_d2.engine.optimizers import build_optimizer
+from capdet_d2.engine.sampler import SimilarShapeSampler
 from capdet_d2.errors import CapdetError
 from capdet_d2.pipeline.prepare import Prepared, prepare
 from capdet_d2.progress import progress_bar
@@ -40,9 +40,9 @@ class Trainer(DefaultTrainer):
         # A resumed run goes on in a new order, so that it does not see the same first photos again.
         seed = comm.all_gather(max(cfg.SEED, 0) + sum(Path(self.checkpointer.get_checkpoint_file()).name.encode()))[0]
         mapper = PseudoGTMapper(cfg, is_train=True, prepared={})
-        loader = build_detection_train_loader(
-            cfg, mapper, dataset=dicts, sampler=TrainingSampler(len(dicts), seed=seed)
-        )
+        aspects = [entry["width"] / entry["height"] for entry in dicts]
+        sampler = SimilarShapeSampler(aspects, cfg.SOLVER.IMS_PER_BATCH // comm.get_world_size(), seed)
+        loader = build_detection_train_loader(cfg, mapper, dataset=dicts, sampler=sampler, aspect_ratio_grouping=False)
         devices = {} if torch.device(cfg.MODEL.DEVICE).type == "cuda" else {"device_ids": None}
         model = create_ddp_model(model, broadcast_buffers=False, **devices)
         self._trainer = (AMPTrainer if cfg.SOLVER.AMP.ENABLED else SimpleTrainer)(model, loader, optimizer)

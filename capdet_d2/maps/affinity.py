@@ -29,10 +29,19 @@ def binding(queries: Tensor, keys: Tensor, padding: Tensor | None = None) -> Ten
     Patch features are alike on two dogs side by side, while a few attention heads stay on their own dog.
     `padding` [..., 1, N] is added to the logits.
     """
-    heads = [query @ key.transpose(-1, -2) for query, key in zip(queries.unbind(-2), keys.unbind(-2), strict=True)]
-    first, *others = [(logits if padding is None else logits.add_(padding)).log_softmax(-1) for logits in heads]
-    attention = sum(others, first)
-    return (attention + attention.transpose(-1, -2)) / (2 * len(heads))
+    heads, normalisers = queries.shape[-2], torch.zeros_like(queries[..., 0, :1]).float()
+    for query, key in zip(queries.unbind(-2), keys.unbind(-2), strict=True):
+        logits = query @ key.transpose(-1, -2)
+        logits = logits if padding is None else logits.add_(padding)
+        normalisers = normalisers + logits[..., :1].float() - logits.log_softmax(-1)[..., :1].float()
+    # The mean of the log-attention and its transpose, as one product, since adding a transpose is slow.
+    own = -normalisers if padding is None else heads * padding.transpose(-1, -2) - normalisers
+    query, key, own = queries.flatten(-2), keys.flatten(-2), own.to(queries.dtype)
+    left, right = (
+        torch.cat([query, key, own, torch.ones_like(own)], -1),
+        torch.cat([key, query, torch.ones_like(own), own], -1),
+    )
+    return (left / (2 * heads)) @ right.transpose(-1, -2)
 
 
 def nearness(grid: Tensor) -> Tensor:

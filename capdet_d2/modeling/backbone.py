@@ -116,7 +116,7 @@ class CAMBackbone(Backbone):
         """What needs no training: the neck's cues [B, rows, columns, K], and the maps."""
         batch, rows, columns = grid.shape[:3]
         parts, model = self.encoder.split(grid.flatten(1, 2)), self.map_model
-        patches = model.standardise(parts.patches) if model else parts.patches
+        patches = model.standardise(parts.patches).to(grid.dtype) if model else parts.patches
         likeness = affinity.likeness(patches)
         padding = (-30 * ~inside.reshape(batch, 1, -1)).to(likeness.dtype)
         alike = (likeness + padding).softmax(-1)

@@ -17,8 +17,16 @@ def shape_cues(weights: Tensor, columns: int) -> Tensor:
     count = weights.shape[-1]
     cells = torch.arange(count, device=weights.device)
     position = torch.stack([cells % columns, cells // columns], dim=1) / CUE_CELLS
+    moments = torch.cat([position, position**2], dim=1)
     with torch.autocast(weights.device.type, enabled=False):
-        mean, square = (weights.float() @ torch.cat([position, position**2], dim=1)).chunk(2, dim=-1)
+        if weights.dtype != torch.float32:
+            # bfloat16 is exact enough for each column's and row's share, though not for the moments themselves.
+            lines = torch.cat([F.one_hot(cells % columns), F.one_hot(cells // columns)], dim=1)
+            along = torch.cat([moments[:columns] * moments.new_tensor([1, 0, 1, 0]), moments[::columns]])
+            shares = (weights @ lines.to(weights.dtype)).float()
+            mean, square = (2 * shares @ along / shares.sum(-1, keepdim=True)).chunk(2, dim=-1)
+        else:
+            mean, square = (weights @ moments).chunk(2, dim=-1)
     spread = (square - mean**2).clamp(min=1e-4).sqrt()
     neighbours = torch.stack([cells - 1, cells + 1, cells - columns, cells + columns], dim=1).clamp(0, count - 1)
     pull = weights.gather(2, neighbours.expand(weights.shape[0], -1, -1)).float()

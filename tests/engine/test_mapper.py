@@ -1,4 +1,5 @@
 import random
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from PIL import Image
 
 from capdet_d2 import PseudoGTMapper
 from capdet_d2.encoders.vision import grid_size
+from capdet_d2.engine.sampler import SimilarShapeSampler
 from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
 
 BOX = (20, 30, 80, 70)
@@ -84,3 +86,10 @@ def test_each_box_carries_the_photo_s_labels(entry):
     boxed = {key: value for key, value in entry.items() if key not in ("present", "doubtful")}
     assert mapper(boxed)["instances"].gt_photo_labels.tolist() == [[ABSENT, PRESENT, ABSENT, ABSENT]]
     assert len(mapper(entry | {"annotations": []})["instances"]) == 0
+
+
+def test_batches_hold_photos_of_one_shape_and_every_photo_in_turn():
+    aspects = [0.75, 1.0, 1.33, 1.5] * 8
+    drawn = list(islice(SimilarShapeSampler(aspects, batch_size=4, seed=0), 32))
+    assert sorted(drawn) == list(range(32))
+    assert all(len({aspects[index] for index in drawn[start : start + 4]}) == 1 for start in range(0, 32, 4))
