@@ -17,20 +17,28 @@ def shape_cues(weights: Tensor, columns: int) -> Tensor:
     count = weights.shape[-1]
     cells = torch.arange(count, device=weights.device)
     position = torch.stack([cells % columns, cells // columns], dim=1) / CUE_CELLS
-    moments = torch.cat([position, position**2], dim=1)
     with torch.autocast(weights.device.type, enabled=False):
-        if weights.dtype != torch.float32:
-            # bfloat16 is exact enough for each column's and row's share, though not for the moments themselves.
-            lines = torch.cat([F.one_hot(cells % columns), F.one_hot(cells // columns)], dim=1)
-            along = torch.cat([moments[:columns] * moments.new_tensor([1, 0, 1, 0]), moments[::columns]])
-            shares = (weights @ lines.to(weights.dtype)).float()
-            mean, square = (2 * shares @ along / shares.sum(-1, keepdim=True)).chunk(2, dim=-1)
+        if weights.dtype == torch.float32:
+            mean, square = (weights @ torch.cat([position, position**2], dim=1)).chunk(2, dim=-1)
         else:
-            mean, square = (weights @ moments).chunk(2, dim=-1)
+            mean, square = _rough_moments(weights, columns)
     spread = (square - mean**2).clamp(min=1e-4).sqrt()
     neighbours = torch.stack([cells - 1, cells + 1, cells - columns, cells + columns], dim=1).clamp(0, count - 1)
     pull = weights.gather(2, neighbours.expand(weights.shape[0], -1, -1)).float()
     return torch.cat([4 * (mean - position), 2 * spread, (pull + 1e-4).log() / 2 + 2], dim=-1)
+
+
+def _rough_moments(weights: Tensor, columns: int) -> tuple[Tensor, Tensor]:
+    """bfloat16 is exact enough for each column's and row's share, though not for the moments themselves."""
+    cells = torch.arange(weights.shape[-1], device=weights.device)
+    sides = columns, len(cells) // columns
+    lines = torch.cat([F.one_hot(cells % columns, sides[0]), F.one_hot(cells // columns, sides[1])], dim=1)
+    moments = []
+    for shares in (weights @ lines.to(weights.dtype)).float().split(sides, dim=-1):
+        places = cells[: shares.shape[-1]] / CUE_CELLS
+        moments.append(F.normalize(shares, p=1, dim=-1) @ torch.stack([places, places**2], dim=1))
+    mean, square = torch.stack(moments, dim=-1).unbind(-2)
+    return mean, square
 
 
 class Neck(nn.Module):
