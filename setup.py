@@ -8,7 +8,10 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["capdet_d2*"]), "capdet_d2.configs"],
     package_dir={"capdet_d2.configs": "configs"},
-    package_data={"capdet_d2.configs": ["*.yaml", "*/*.yaml", "*/*.py"], "capdet_d2": ["**/*.html", "py.typed"]},
+    package_data={
+        "capdet_d2.configs": ["*.yaml", "*/*.yaml", "*/*.py"],
+        "capdet_d2": ["**/*.html", "**/*.md", "py.typed"],
+    },
     # Installing must not disturb a working Detectron2, which is not on PyPI. So no bound here moves the PyTorch that
     # it was compiled for, and OpenCV, whose four packages overwrite each other, is an extra.
     install_requires=[
@@ -49,9 +52,11 @@ setup(
     ],
     extras_require={
         "opencv": ["opencv-contrib-python-headless"],
+        "onnx": ["onnxruntime"],
+        "track": ["trackforge>=0.4,<0.5"],  # Roboflow's `trackers` would bring opencv-python, NumPy 2 and x264.
         "dev": [
             *("pytest", "hypothesis", "ruff", "mypy", "types-PyYAML", "build"),
-            *("onnxruntime", "supervision>=0.34.4", "playwright"),
+            *("openvino", "supervision>=0.34.4", "playwright"),
         ],
     },
     entry_points={"console_scripts": ["capdet=capdet_d2.cli:main"]},

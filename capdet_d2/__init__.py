@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from capdet_d2.engine.trainer import Trainer
     from capdet_d2.engine.training import train
     from capdet_d2.inference.detector import Detector
+    from capdet_d2.inference.onnx_detector import OnnxDetector
     from capdet_d2.pipeline.prepare import prepare
 
 __version__ = "0.1.0"
 __all__ = [
     "CapdetError",
     "Detector",
+    "OnnxDetector",
     "PseudoGTMapper",
     "Trainer",
     "add_capdet_config",
@@ -34,6 +36,7 @@ __all__ = [
 
 _HOMES = {
     "Detector": "inference.detector",
+    "OnnxDetector": "inference.onnx_detector",
     "PseudoGTMapper": "engine.mapper",
     "Trainer": "engine.trainer",
     "add_capdet_config": "config",
@@ -45,12 +48,18 @@ _HOMES = {
 NO_DETECTRON2 = """capdet-d2 needs Detectron2, which is not on PyPI. Install it in this environment with either of:
   conda install -c conda-forge detectron2
   pip install --no-build-isolation git+https://github.com/facebookresearch/detectron2.git
-In a clone of capdet-d2, ./run makes an environment that has it."""
+In a clone of capdet-d2, ./run makes an environment that has it. An exported .onnx file runs without it."""
+
+
+def has_detectron2() -> bool:
+    return importlib.util.find_spec("detectron2") is not None
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name != "OnnxDetector" and not has_detectron2():
+        raise ModuleNotFoundError(NO_DETECTRON2, name="detectron2")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
@@ -60,9 +69,7 @@ logging.getLogger("iopath.common.file_io").addFilter(lambda record: "telemetry" 
 warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
 
 # The `capdet` command imports what each subcommand needs, so that --help and check do not wait for torch.
-if Path(getattr(sys.modules["__main__"], "__file__", None) or "").name != "capdet":
-    if importlib.util.find_spec("detectron2") is None:
-        raise ModuleNotFoundError(NO_DETECTRON2, name="detectron2")
+if Path(getattr(sys.modules["__main__"], "__file__", None) or "").name != "capdet" and has_detectron2():
     importlib.import_module(f"{__name__}.modeling")
     importlib.import_module(f"{__name__}.modeling.hub_weights")
     importlib.import_module(f"{__name__}.data.builtin")

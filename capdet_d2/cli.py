@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from capdet_d2 import NO_DETECTRON2, __version__
+from capdet_d2 import NO_DETECTRON2, __version__, has_detectron2
 from capdet_d2.errors import CapdetError
 
 COMMANDS = ("check", "train", "predict", "evaluate", "report", "export", "vocabulary", "demo", "prior")
@@ -37,9 +37,9 @@ def faults_explained() -> Iterator[None]:
         print("\ncapdet: stopped. The same command goes on from here.", file=sys.stderr)
         sys.exit(130)
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] != "detectron2":
+        if has_detectron2():
             raise
-        sys.exit(NO_DETECTRON2)
+        sys.exit(f"capdet: {error}.\n{NO_DETECTRON2}")
     except RuntimeError as error:
         if "gloo" not in str(error) and "NCCL" not in str(error):
             raise

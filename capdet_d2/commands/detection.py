@@ -30,14 +30,18 @@ def add_detection_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load_detector(args: argparse.Namespace) -> tuple["Detector", list[str] | None]:
-    """The run's detector, and the names in --classes."""
+def wanted_classes(args: argparse.Namespace) -> list[str] | None:
+    """The names in --classes."""
     from capdet_d2.readers import read_classes
 
-    classes = (
-        [entry.name for entry in read_classes(args.classes, getattr(args, "encoding", None))] if args.classes else None
-    )
+    if not args.classes:
+        return None
+    return [entry.name for entry in read_classes(args.classes, getattr(args, "encoding", None))]
 
+
+def load_detector(args: argparse.Namespace) -> tuple["Detector", list[str] | None]:
+    """The run's detector, and the names in --classes."""
+    classes = wanted_classes(args)
     # The imports make countless objects that live to the end, and the collector would scan them over and over.
     gc.disable()
     try:

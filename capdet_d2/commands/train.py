@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from capdet_d2.commands.inputs import add_input_arguments, read_inputs_beside_boxes
+from capdet_d2.commands.inputs import add_input_arguments
 from capdet_d2.commands.settings import add_config_arguments, caption_config
 
 if TYPE_CHECKING:
@@ -25,19 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from capdet_d2.engine.launch import launch
 
-    cfg = caption_config(args)
+    cfg = caption_config(args, args.boxes)
     cfg.OUTPUT_DIR = str(args.output)
-    if args.boxes:
-        _add_boxes(cfg, args)
     launch(train_and_summarise, (cfg, args.overwrite), device=cfg.MODEL.DEVICE, processes=max(args.processes, 1))
-
-
-def _add_boxes(cfg: "CfgNode", args: argparse.Namespace) -> None:
-    *others, captioned = cfg.CAPDET.DATASETS
-    shared = {key: captioned[key] for key in ("images", "classes", "split", "encoding") if key in captioned}
-    boxed = {"name": "boxed", "boxes": str(args.boxes.absolute()), **shared}
-    own = [captioned, boxed] if args.captions or read_inputs_beside_boxes(args) else [boxed]
-    cfg.CAPDET.DATASETS, cfg.DATASETS.TRAIN = [*others, *own], tuple(entry["name"] for entry in own)
 
 
 def train_and_summarise(cfg: "CfgNode", overwrite: bool = False, resume: bool = False) -> None:
@@ -45,16 +35,9 @@ def train_and_summarise(cfg: "CfgNode", overwrite: bool = False, resume: bool = 
     from detectron2.utils import comm
 
     from capdet_d2.cli import faults_explained
-    from capdet_d2.engine.training import train
-    from capdet_d2.inference.detector import Detector
-    from capdet_d2.outputs.summary import summarise
-    from capdet_d2.report import REPORT, has_report, write_report
+    from capdet_d2.engine.whole_run import train_and_report
 
     with faults_explained():
-        folder = train(cfg, overwrite=overwrite, resume=resume)
+        folder = train_and_report(cfg, overwrite=overwrite, resume=resume)
         if comm.is_main_process():
-            print(summarise(folder), flush=True)
-            if not has_report(folder):
-                write_report(folder, detector=Detector.load(folder.path, ["MODEL.DEVICE", cfg.MODEL.DEVICE]))
-            print(f"See which classes to trust in {folder.path / REPORT}.")
             print(f"Next: capdet predict {shlex.quote(str(folder.path))} PHOTOS --output predictions")

@@ -1,1 +1,1 @@
-"""A run as files that other tools read: datasets of its pseudo boxes, and its detector as ONNX."""
+"""A run as files that other tools read: datasets, its detector as ONNX, and a folder for sharing."""

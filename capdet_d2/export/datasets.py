@@ -1,31 +1,60 @@
-"""A run's pseudo boxes as a COCO or YOLO dataset, to be corrected in a labelling tool or trained on elsewhere."""
+"""Boxed photos as a COCO or YOLO dataset that labelling tools and trainers load."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import yaml
 
+from capdet_d2.console import progress_bar
 from capdet_d2.data.coco_format import CocoBox, coco_file
 from capdet_d2.errors import CapdetError
 from capdet_d2.export.metadata import without_metadata
+from capdet_d2.export.yolo_labels import yolo_lines
 from capdet_d2.messages import describe_skipped
-from capdet_d2.outputs.places import check_replaceable, discard, distinct_stems, manifest_for_file
-from capdet_d2.outputs.training_boxes import BoxedPhoto, read_training_boxes
-from capdet_d2.progress import progress_bar
+from capdet_d2.outputs.places import discard, distinct_stems
+from capdet_d2.outputs.training_boxes import BoxedPhoto
+from capdet_d2.prefetch import run_ahead
 from capdet_d2.readers import Skipped, UnreadablePhoto, load_photo
 from capdet_d2.readers.photos import open_photo, photo_orientation
 from capdet_d2.storage.files import write_json, write_text, writing_to
 from capdet_d2.storage.ownership import DRAFT, Manifest
-from capdet_d2.storage.run_folder import RunFolder
-from capdet_d2.threads import prefetched
 
-# Each format's folders and files. The file that a reader starts from is moved into place last.
-_FOLDERS = {"coco": ["images"], "yolo": ["images", "labels"]}
-_FILES = {"coco": ["annotations.json"], "yolo": ["classes.txt", "train.txt", "val.txt", "data.yaml"]}
+DatasetKind = Literal["coco", "yolo"]
+SPLITS = ("train", "val")
 _PLAIN = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}  # What every labelling tool opens.
+
+
+class Layout(NamedTuple):
+    """With `masks`, YOLO has outlines in place of boxes. CVAT needs a folder for each split."""
+
+    kind: DatasetKind
+    masks: bool = False
+    has_split_folders: bool = False
+
+    @property
+    def start(self) -> str:
+        """The file that a reader starts from."""
+        return "data.yaml" if self.kind == "yolo" else self.annotations("train")
+
+    @property
+    def files(self) -> list[str]:
+        if self.kind == "coco":
+            return list(dict.fromkeys(map(self.annotations, SPLITS)))
+        return ["classes.txt", "data.yaml", *(f"{split}.txt" for split in SPLITS if not self.has_split_folders)]
+
+    @property
+    def folders(self) -> list[str]:
+        tops = ["images", "labels"] if self.kind == "yolo" else ["images"]
+        return list(dict.fromkeys(self.folder(top, split) for top in tops for split in SPLITS))
+
+    def folder(self, top: str, split: str) -> str:
+        return f"{top}/{split}" if self.has_split_folders else top
+
+    def annotations(self, split: str) -> str:
+        return f"annotations/instances_{split}.json" if self.has_split_folders else "annotations.json"
 
 
 class Exported(NamedTuple):
@@ -34,43 +63,61 @@ class Exported(NamedTuple):
     skipped: list[Skipped]
 
 
-def export_dataset(
-    run: RunFolder, kind: Literal["coco", "yolo"], output: Path, *, images: Path | None = None, overwrite: bool = False
-) -> Exported:
-    """A folder with upright copies of the photos, without metadata; or, for COCO into a .json, the boxes alone."""
-    names, photos = [entry.name for entry in run.finished_info().classes], read_training_boxes(run, images)
-    if kind == "coco" and output.suffix.lower() == ".json":
-        manifest = manifest_for_file(output)
-        check_replaceable(manifest, [output], overwrite)
-        discard(manifest, manifest.edited([output]))
-        write_json(output, _as_coco(photos, names), manifest)
-        return Exported(output, len(photos), [])
-
-    old_photos = (output / "images").resolve()
-    if old_photos.exists() and any(photo.path.resolve().is_relative_to(old_photos) for photo in photos):
-        raise CapdetError(f"The run was trained on the photos in {output / 'images'}. Give another --output.")
-    manifest = Manifest(output)
+def check_dataset(output: Manifest, layout: Layout, inputs: Iterable[Path]) -> list[Path]:
+    """The files that a new dataset replaces. It is refused if its own photos are among them."""
+    old_photos = (output.folder / "images").resolve()
+    if old_photos.exists() and any(path.resolve().is_relative_to(old_photos) for path in inputs):
+        raise CapdetError(f"The dataset would replace its own photos in {old_photos}. Give another --output.")
     # Any other file in the dataset's folders would become a part of it.
-    old = [output / name for name in _FILES[kind]]
-    old += [path for name in _FOLDERS[kind] for path in sorted(output.glob(f"{name}/[!.]*"))]
-    check_replaceable(manifest, old, overwrite)
+    old = [output.folder / name for name in layout.files]
+    old += [path for name in layout.folders for path in sorted(output.folder.glob(f"{name}/[!.]*"))]
+    if layout.has_split_folders:  # The labels of the other format would describe photos that are gone.
+        other = layout._replace(kind="coco" if layout.kind == "yolo" else "yolo")
+        places = {output.folder / name for name in (*other.files, *other.folders)}
+        old += [path for path in output.files() if places & {path, path.parent}]
+    return list(dict.fromkeys(old))
+
+
+def write_dataset(photos: Sequence[BoxedPhoto], names: Sequence[str], layout: Layout, output: Path) -> Exported:
+    """With upright copies of the photos, without metadata. Those that are `held_out` validate."""
+    manifest = Manifest(output)
+    old = check_dataset(manifest, layout, [photo.path for photo in photos])
     output.mkdir(parents=True, exist_ok=True)
     with writing_to(output), tempfile.TemporaryDirectory(prefix=f"{DRAFT}export-", dir=output) as partial:
         draft = Path(partial)
-        for name in _FOLDERS[kind]:
-            (draft / name).mkdir()
+        for name in layout.folders:
+            (draft / name).mkdir(parents=True)
         copies, skipped = _copy_photos(photos, draft / "images")
-        if kind == "coco":
-            write_json(draft / "annotations.json", _as_coco(copies, names))
+        splits = _split(copies)
+        for split, own in splits.items():
+            for photo in own:
+                copy = draft / "images" / photo.file_name
+                copy.replace(draft / layout.folder("images", split) / photo.file_name)
+        if layout.kind == "yolo":
+            _write_yolo(draft, splits, names, layout)
         else:
-            _write_yolo(draft, copies, names)
-        new = [path.relative_to(draft) for name in _FOLDERS[kind] for path in (draft / name).iterdir()]
-        new += map(Path, _FILES[kind])
+            for split, own in splits.items() if layout.has_split_folders else [("train", copies)]:
+                write_json(draft / layout.annotations(split), coco_content(own, names))
+        new = [path.relative_to(draft) for name in layout.folders for path in (draft / name).iterdir()]
+        new += map(Path, sorted(layout.files, key=lambda name: name == layout.start))  # That one comes last.
         manifest.check([output / file for file in new], allow_edited=True)
         discard(manifest, old)
         for file in new:
             manifest.put(draft / file, output / file)
-    return Exported(output / new[-1], len(copies), skipped)
+    return Exported(output / layout.start, len(copies), skipped)
+
+
+def coco_content(photos: Sequence[BoxedPhoto], names: Sequence[str]) -> dict[str, Any]:
+    images = [{"file_name": photo.file_name, "width": photo.size[0], "height": photo.size[1]} for photo in photos]
+    boxes = ([CocoBox(b.label + 1, b.bbox, b.crowd, b.score, b.segmentation) for b in photo.boxes] for photo in photos)
+    return coco_file(images, boxes, dict(enumerate(names, 1)))
+
+
+def _split(photos: Sequence[BoxedPhoto]) -> dict[str, list[BoxedPhoto]]:
+    held_out = [photo for photo in photos if photo.held_out]
+    validation = list(held_out if 0 < len(held_out) < len(photos) else photos[1::10])
+    names = {photo.file_name for photo in validation}
+    return {"train": [photo for photo in photos if photo.file_name not in names], "val": validation}
 
 
 def _copy_photos(photos: Sequence[BoxedPhoto], folder: Path) -> tuple[list[BoxedPhoto], list[Skipped]]:
@@ -94,7 +141,7 @@ def _copy_photos(photos: Sequence[BoxedPhoto], folder: Path) -> tuple[list[Boxed
     stems = distinct_stems([photo.file_name.encode(errors="replace").decode() for photo in photos], separator="_")
     results = []
     with progress_bar("photos", len(photos)) as bar:
-        for result in prefetched(lambda pair: copy(*pair), zip(photos, stems, strict=True)):
+        for result in run_ahead(lambda pair: copy(*pair), zip(photos, stems, strict=True)):
             results.append(result)
             bar.update()
     skipped = [result for result in results if isinstance(result, Skipped)]
@@ -112,26 +159,16 @@ def _is_plain(path: Path) -> bool:
     return is_simple and is_usual and photo_orientation(path) == 1
 
 
-def _as_coco(photos: Sequence[BoxedPhoto], names: Sequence[str]) -> dict[str, Any]:
-    images = [{"file_name": photo.file_name, "width": photo.size[0], "height": photo.size[1]} for photo in photos]
-    boxes = ([CocoBox(b.label + 1, b.bbox, b.crowd, b.score, b.segmentation) for b in photo.boxes] for photo in photos)
-    return coco_file(images, boxes, dict(enumerate(names, 1)))
-
-
-def _write_yolo(folder: Path, photos: Sequence[BoxedPhoto], names: Sequence[str]) -> None:
-    for photo in photos:
-        lines = []
-        for box in photo.boxes:
-            if not box.crowd:  # The format cannot tell a crowd from one object.
-                left, top, right, bottom = photo.shares(box)
-                values = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
-                lines.append(f"{box.label} {' '.join(f'{value:.6f}' for value in values)}\n")
-        (folder / "labels" / f"{Path(photo.file_name).stem}.txt").write_text("".join(lines))
+def _write_yolo(folder: Path, splits: dict[str, list[BoxedPhoto]], names: Sequence[str], layout: Layout) -> None:
+    places = {}
+    for split, photos in splits.items():
+        for photo in photos:
+            labels = folder / layout.folder("labels", split) / f"{Path(photo.file_name).stem}.txt"
+            labels.write_text(yolo_lines(photo, layout.masks))
+        places[split] = layout.folder("images", split) if layout.has_split_folders else f"{split}.txt"
+        if not layout.has_split_folders:
+            write_text(folder / places[split], "".join(f"./images/{photo.file_name}\n" for photo in photos))
+    if not splits["val"]:  # There is only one photo, and Ultralytics refuses an empty split.
+        places["val"] = places["train"]
     write_text(folder / "classes.txt", "".join(f"{' '.join(name.split())}\n" for name in names))
-    held_out = [photo for photo in photos if photo.held_out]
-    validation = {photo.file_name for photo in (held_out if 0 < len(held_out) < len(photos) else photos[1::10])}
-    for split, is_validation in (("train", False), ("val", True)):
-        own = [photo.file_name for photo in photos if (photo.file_name in validation) == is_validation]
-        write_text(folder / f"{split}.txt", "".join(f"./images/{name}\n" for name in own))
-    settings = {"train": "train.txt", "val": "val.txt", "nc": len(names), "names": list(names)}
-    write_text(folder / "data.yaml", yaml.safe_dump(settings, sort_keys=False))
+    write_text(folder / "data.yaml", yaml.safe_dump(places | {"nc": len(names), "names": list(names)}, sort_keys=False))

@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from capdet_d2.boxes.geometry import area
 from capdet_d2.encoders.vision import VisionEncoder, build_encoder
+from capdet_d2.export.resizing import across, as_pillow, down
 from capdet_d2.inference.detector import Detector
 from capdet_d2.modeling import FactorizedDenseHeads, StoredFeatureRCNN
 
@@ -16,54 +17,57 @@ from capdet_d2.modeling import FactorizedDenseHeads, StoredFeatureRCNN
 class PhotoToBoxes(nn.Module):
     """uint8 RGB [H, W, 3] -> xyxy boxes [N, 4] in its pixels, scores [N] and classes [N], best first.
 
+    With `masks`, also [N, S, S] in 0-1, each spanning its box. If it `is_fixed`, N is the same for every photo, and
+    the rows that hold no object have a score of 0. Both need the dense head.
+
     Only the resizing, which the detector leaves to Pillow, is written here. The rest is the model's own code.
     """
 
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, detector: Detector, *, masks: bool = False, is_fixed: bool = False) -> None:
         super().__init__()
         self.model, self.input, self.learned = detector.model, detector.cfg.INPUT, detector.learned
+        self.masks, self.is_fixed = masks, is_fixed
         self.encoder = build_encoder(detector.cfg) if isinstance(self.model, StoredFeatureRCNN) else None
 
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    @property
+    def is_dense(self) -> bool:
+        return isinstance(self.model.roi_heads, FactorizedDenseHeads) and self.encoder is not None
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         size = torch._shape_as_tensor(image)[:2]
-        pixels, sides = image.permute(2, 0, 1)[None].float(), size.float()
+        pixels, sides = image.float().permute(2, 0, 1)[None], size.float()  # TensorRT can only cast a uint8.
         with _FreeSizes():
             inputs = self._features(self.encoder, pixels, sides) if self.encoder else self._image(pixels, sides)
-            if isinstance(self.model.roi_heads, FactorizedDenseHeads) and self.encoder:
+            if self.is_dense:
                 return self._dense(inputs["features"][None], sides)
             found = self.model([inputs | {"height": size[0], "width": size[1]}])[0]["instances"]
         order = found.scores.argsort(descending=True)
         keep = order[self.learned[found.pred_classes[order]]]
         return found.pred_boxes.tensor[keep], found.scores[keep], found.pred_classes[keep]
 
-    def _dense(self, grid: Tensor, size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _dense(self, grid: Tensor, size: Tensor) -> tuple[Tensor, ...]:
         generator, heads = self.model.proposal_generator, self.model.roi_heads
         features = self.model.backbone(grid)
         boxes, scores, classes = heads.detect(features, *generator.peaks(*generator.predict(features)))
         shares = (boxes[0] / torch._shape_as_tensor(grid)[2:].flip(0).repeat(2)).clamp(0, 1)
         keep = (scores[0] > heads.least_score) & self.learned[classes[0]] & (area(shares) > 0)
-        return (shares * size.flip(0).repeat(2))[keep], scores[0][keep], classes[0][keep]
+        outputs = [shares * size.flip(0).repeat(2), scores[0] * keep, classes[0]]
+        if self.masks:
+            outputs.append(heads.masks(features["features"], boxes)[0].sigmoid())
+        return tuple(outputs) if self.is_fixed else tuple(output[keep] for output in outputs)
 
     def _features(self, encoder: VisionEncoder, pixels: Tensor, size: Tensor) -> dict[str, Tensor]:
         """At `grid_size`, in tensors, because a trace would fix plain numbers at those of its example."""
         cells = (encoder.patches * size / size.flip(0)).sqrt().round().clamp(2, max(encoder.patches // 2, 2)).long()
-        grids, _ = encoder(_resized(pixels, cells * encoder.patch_size, "bicubic"))
+        grids, _ = encoder(as_pillow(pixels, cells * encoder.patch_size, "bicubic"))
         return {"features": grids[0].permute(2, 0, 1)}
 
     def _image(self, pixels: Tensor, size: Tensor) -> dict[str, Tensor]:
         """At the size of Detectron2's `ResizeShortestEdge`."""
         if self.input.MIN_SIZE_TEST:
             scale = torch.minimum(self.input.MIN_SIZE_TEST / size.min(), self.input.MAX_SIZE_TEST / size.max())
-            pixels = _resized(pixels, (size * scale + 0.5).long(), "bilinear")
+            pixels = as_pillow(pixels, (size * scale + 0.5).long(), "bilinear")
         return {"image": pixels[0].flip(0) if self.input.FORMAT == "BGR" else pixels[0]}
-
-
-def _resized(pixels: Tensor, size: Tensor, mode: str) -> Tensor:
-    """As Pillow resizes: across and then down, in whole levels after each."""
-    steps: Any = (pixels.shape[2], size[1]), (size[0], size[1])
-    for sides in steps:
-        pixels = (F.interpolate(pixels, sides, mode=mode, antialias=True) + 0.5).floor().clamp(0, 255)
-    return pixels
 
 
 class _Roundable(Tensor):
@@ -88,6 +92,11 @@ class _FreeSizes(TorchFunctionMode):
             return tensor.reshape(*tensor.shape[:axis], *sizes, *tensor.shape[axis + 1 :])
         if func is Tensor.split and isinstance(args[1], list) and len(args[1]) == 1:
             return args[:1]  # Heads split their rows by photo, with counts that `len` has fixed.
+        if func == Tensor.mT.__get__:  # type: ignore[attr-defined]  # The exporter knows it only by this name.
+            return args[0].transpose(-1, -2)
+        if func is F.interpolate and kwargs["antialias"]:  # An encoder resizes its position embeddings so.
+            height, width = kwargs["size"]
+            return down(across(args[0], width, kwargs["mode"]), height, kwargs["mode"])
         if func is F.layer_norm:  # The exporter needs this shape fixed, and channels are.
             args = (args[0], [int(channels) for channels in args[1]], *args[2:])
         result = func(*args, **kwargs or {})

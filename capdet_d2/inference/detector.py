@@ -1,6 +1,7 @@
 """A trained detector, for use from Python."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,6 @@ from detectron2.config import CfgNode
 from detectron2.data import Metadata
 from detectron2.data import transforms as T
 from detectron2.data.detection_utils import build_augmentation
-from detectron2.layers import paste_masks_in_image
 from detectron2.modeling import GeneralizedRCNN, build_model, detector_postprocess
 from detectron2.structures import Boxes, Instances
 from PIL import Image
@@ -22,31 +22,23 @@ import capdet_d2.modeling  # noqa: F401  (registers the parts)
 from capdet_d2.boxes.selection import MASK_SIZE, Selected, View, select_boxes
 from capdet_d2.boxes.views import Viewer
 from capdet_d2.config import for_prediction
+from capdet_d2.config_files import load_config, setting_pairs
 from capdet_d2.encoders.store import DECODE_AT_LEAST
 from capdet_d2.encoders.vision import VisionEncoder, build_encoder
 from capdet_d2.errors import CapdetError
 from capdet_d2.inference.inputs import image_input, reads_features
+from capdet_d2.inference.objects import Objects, PhotoLike, upright_photo
+from capdet_d2.inference.predictor import Finding, Predictor, Threshold
+from capdet_d2.inference.result import Result, as_objects
 from capdet_d2.inference.tiles import Tile, Tiling, check_tiles, crop, size_of, window_of
 from capdet_d2.maps import MapModel
-from capdet_d2.readers import UnreadablePhoto, load_photo, photo_size
+from capdet_d2.readers import ReadOptions, UnreadablePhoto, load_photo, photo_size
 from capdet_d2.storage.records import Record, read_stored
 from capdet_d2.storage.run_folder import RunFolder, RunInfo
 from capdet_d2.threads import prefetched, side_by_side
 
-# A file, a PIL image, or an RGB array [H, W, 3].
-PhotoLike = str | Path | Image.Image | np.ndarray
-
-
-class Finding(NamedTuple):
-    """`photo` is upright and may be smaller than `instances.image_size`.
-
-    `view` has the maps that were asked for, which suppose that their word is there. `presence` is how likely that is.
-    """
-
-    photo: Image.Image
-    instances: Instances
-    view: View | None = None
-    presence: Sequence[float] = ()
+PACKED_ENCODER = "encoder"  # The folder in which a packed run keeps an encoder that is not on the hub.
+Overrides = Sequence[Any] | Mapping[str, Any]
 
 
 class _Crop(NamedTuple):
@@ -61,13 +53,24 @@ class _Crop(NamedTuple):
         return size_of(self.box)
 
 
-class Detector:
-    """Finds the run's classes, or any frequent word of its captions, from pixels alone."""
+class Detector(Predictor[Result]):
+    """Finds the run's classes, or any frequent word of its captions, from pixels alone.
 
-    def __init__(self, cfg: CfgNode, info: RunInfo, weights: Record | None = None) -> None:
+    Get one from `Detector.train` or `Detector.load`.
+
+    Attributes:
+        classes: The names of the run's classes.
+        thresholds: The lowest score that is kept by default, by class.
+    """
+
+    def __init__(self, cfg: CfgNode, info: RunInfo | None = None, weights: Record | None = None) -> None:
+        if info is None:
+            raise CapdetError("Get a detector from Detector.load(run) or Detector.train(images, captions, output=run).")
         cfg = for_prediction(cfg)
         self.cfg, self.info = cfg, info
         self.classes = [entry.name for entry in info.classes]
+        self.thresholds = {entry.name: entry.threshold for entry in info.classes}
+        self._word_threshold = info.word_threshold
         self._class_indices = {name: index for index, name in enumerate(self.classes)}
         weights = weights or read_stored(Path(cfg.MODEL.WEIGHTS))
         self.model = build_model(cfg).eval().requires_grad_(False)
@@ -79,60 +82,94 @@ class Detector:
         self._resize = T.AugmentationList(build_augmentation(cfg, is_train=False))
 
     @classmethod
-    def load(cls, run: str | Path, overrides: Sequence[Any] = ()) -> "Detector":
-        """`overrides` are KEY VALUE pairs, such as `["MODEL.DEVICE", "cpu"]`."""
+    def train(
+        cls,
+        images: str | Path,
+        captions: str | Path | None = None,
+        *,
+        output: str | Path,
+        classes: str | Path | Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+        boxes: str | Path | None = None,
+        config: str | Path = "default",
+        overrides: Overrides = (),
+        overwrite: bool = False,
+        **options: Any,
+    ) -> "Detector":
+        """Trains as `capdet train` does, with its progress, summary and report, and gives the detector.
+
+        The same call goes on where it stopped, or finds the run finished.
+
+        Args:
+            images: The folder of photos.
+            captions: The file of captions or tags. By default they are looked for in `images`.
+            output: The folder for the run.
+            classes: A list of names, a dict of their synonyms, or a classes file. By default from the captions.
+            boxes: COCO, YOLO or VOC boxes for some of the photos.
+            config: A shipped config's name, or a YAML file.
+            overrides: Settings to change, such as `{"SEED": 1}`.
+            overwrite: Replace another run that `output` holds.
+            **options: How to read the captions. They are named as the flags are: `tags=True`, `encoding="cp1251"`.
+
+        Example:
+            from capdet_d2 import Detector
+
+            detector = Detector.train("photos", "captions.csv", output="runs/shelf")
+        """
+        # Here, so that prediction imports no training.
+        from capdet_d2.engine.whole_run import add_inputs, path_argument, train_and_report
+
+        known = [field.name for field in fields(ReadOptions)]
+        if unknown := options.keys() - known:
+            raise CapdetError(
+                f"Detector.train has no argument {min(unknown)}. Its options are {', '.join(known)}; "
+                "settings go in `overrides`."
+            )
+        cfg = load_config(config, setting_pairs(overrides))
+        add_inputs(cfg, images, captions, classes, boxes, ReadOptions(**options))
+        cfg.OUTPUT_DIR = path_argument("output", output)
+        return cls.load(train_and_report(cfg, overwrite=overwrite).path, ["MODEL.DEVICE", cfg.MODEL.DEVICE])
+
+    @classmethod
+    def load(cls, run: str | Path, overrides: Overrides = ()) -> "Detector":
+        """The detector of a finished run. It uses a GPU if there is one.
+
+        Args:
+            run: The `output` of a training, or a folder from `capdet export --format hub`.
+            overrides: Settings to change, as a dict or as a list of keys and values in turn.
+
+        Example:
+            detector = Detector.load("runs/shelf", {"MODEL.DEVICE": "cpu"})
+        """
         folder = RunFolder(run)
-        return cls(folder.config(list(overrides)), folder.finished_info())
+        if folder.path.suffix == ".onnx" and folder.path.is_file():
+            raise CapdetError(f"{run} is an exported model, and no run. Load it with capdet_d2.OnnxDetector.")
+        cfg = folder.config(setting_pairs(overrides))
+        if cfg.CAPDET.ENCODER.NAME == PACKED_ENCODER and (folder.path / PACKED_ENCODER).is_dir():
+            cfg.CAPDET.ENCODER.NAME = str(folder.path.absolute() / PACKED_ENCODER)
+        return cls(cfg, folder.finished_info())
 
     @property
     def metadata(self) -> Metadata:
         """The class names, for Detectron2's `Visualizer`."""
         return Metadata(name="capdet", thing_classes=self.classes)
 
-    def predict(
-        self,
-        photos: PhotoLike | Iterable[PhotoLike],
-        classes: Sequence[str] | None = None,
-        threshold: float | None = None,
-        tiles: int = 1,
-        masks: bool | None = None,
-    ) -> list[Instances]:
-        """One `Instances` a photo, best first, in the upright photo's pixels. `pred_classes` index `classes`.
-
-        `classes` are by default the run's. Without a `threshold`, each has its own; 0 keeps every box.
-        With `tiles` above 1, it also looks at that many overlapping tiles along the photo, to find small objects.
-        With `masks`, each also has `pred_masks`: bool [objects, height, width]. A Mask R-CNN gives them unasked.
-        """
-        return list(self.stream(photos, classes, threshold, tiles, masks))
-
-    def stream(
-        self,
-        photos: PhotoLike | Iterable[PhotoLike],
-        classes: Sequence[str] | None = None,
-        threshold: float | None = None,
-        tiles: int = 1,
-        masks: bool | None = None,
-    ) -> Iterator[Instances]:
-        """As `predict`, one photo at a time. The next photos are decoded meanwhile."""
-        return map(_instances, self.examine(photos, classes, threshold, tiles, masks=masks))
-
     def examine(
         self,
         photos: PhotoLike | Iterable[PhotoLike],
         classes: Sequence[str] | None = None,
-        threshold: float | None = None,
+        threshold: Threshold = None,
         tiles: int = 1,
         maps: Sequence[str] = (),
         masks: bool | None = None,
     ) -> Iterator[Finding | UnreadablePhoto]:
-        """As `stream`, with what pictures need. A photo that cannot be read yields its error, and the rest go on."""
         check_tiles(tiles)
         if masks is None:
             masks = hasattr(getattr(self.model, "roi_heads", None), "mask_head")
         if masks and not self.cfg.MODEL.MASK_ON:
             raise CapdetError("This run was trained without masks. Train one with the default config to get them.")
-        words, mapped = self._word_indices(classes), self._word_indices(maps)
-        floors = self._floors(words, threshold)
+        names = self._names(classes)
+        words, mapped = self._word_indices(names), self._word_indices(maps)
+        floors = torch.from_numpy(self._floors(names, threshold))
 
         def load(source: PhotoLike) -> list[_Crop] | UnreadablePhoto:
             try:
@@ -141,16 +178,22 @@ class Detector:
                 return error
 
         def examine(crops: list[_Crop] | UnreadablePhoto) -> Finding | UnreadablePhoto:
-            return (
-                crops
-                if isinstance(crops, UnreadablePhoto)
-                else self._examine(crops, words, floors, mapped, bool(masks))
-            )
+            if isinstance(crops, UnreadablePhoto):
+                return crops
+            return self._examine(crops, names, words, floors, mapped, bool(masks))
 
         return side_by_side(examine, prefetched(load, [photos] if isinstance(photos, PhotoLike) else photos))
 
     def view(self, photo: PhotoLike, words: Sequence[str]) -> View:
-        """The photo with `maps` [len(words), rows, columns]."""
+        """Where the model sees each word in a photo, supposing that it is there.
+
+        Args:
+            photo: A file, a PIL image or an RGB array.
+            words: Classes, or frequent words of the training captions.
+
+        Example:
+            maps = detector.view("photo.jpg", ["fizzo"]).maps  # [words, rows, columns]
+        """
         (crop,) = self._load(photo)
         return self._view(crop, self._encode(crop), self._word_indices(words))
 
@@ -175,25 +218,26 @@ class Detector:
         return Viewer(self.cfg, model.to(self.cfg.MODEL.DEVICE))
 
     def _word_indices(self, classes: Sequence[str] | None) -> Tensor:
-        names = self.classes if classes is None else [classes] if isinstance(classes, str) else classes
+        names = self._names(classes)
         if set(names) <= self._class_indices.keys():
             return torch.tensor([self._class_indices[name] for name in names], dtype=torch.long)
         return self._viewer.model.find(names).cpu()
 
-    def _floors(self, words: Tensor, threshold: float | None) -> Tensor:
-        if threshold is None:
-            own = [*(entry.threshold for entry in self.info.classes), self.info.word_threshold]
-            return torch.tensor(own)[words.clamp(max=len(self.classes))]
-        if not 0 <= threshold <= 1:
-            raise CapdetError(f"The threshold must be from 0 to 1, as scores are, not {threshold:g}.")
-        return torch.full(words.shape, float(threshold))
+    def _known_as(self, names: Sequence[str]) -> Sequence[str]:
+        indices = self._word_indices(names).tolist()
+        return [
+            self.classes[own] if own < len(self.classes) else name for name, own in zip(names, indices, strict=True)
+        ]
+
+    def _result(self, objects: Objects) -> Result:
+        return Result.of(objects)
 
     def _load(self, source: PhotoLike, tiles: int = 1) -> list[_Crop]:
         """The whole photo, then its tiles."""
         if isinstance(source, str | Path) and reads_features(self.cfg):
             photo, size = load_photo(source, at_least=DECODE_AT_LEAST * tiles), photo_size(source)
         else:
-            photo = load_photo(_from_array(source) if isinstance(source, np.ndarray) else source)
+            photo = upright_photo(source)
             size = photo.size
         crops = []
         for index, box in enumerate(dict.fromkeys([(0, 0, *size), *self._tiling.boxes(*size, tiles)])):
@@ -215,7 +259,9 @@ class Detector:
         return self._encoder(pixels[None])[0][0].float()
 
     @torch.no_grad()
-    def _examine(self, crops: list[_Crop], words: Tensor, floors: Tensor, mapped: Tensor, masks: bool) -> Finding:
+    def _examine(
+        self, crops: list[_Crop], names: list[str], words: Tensor, floors: Tensor, mapped: Tensor, masks: bool
+    ) -> Finding:
         whole, *tiles = crops
         grid = self._encode(whole) if len(mapped) else None
         found = self._detect(whole, words, masks, grid)
@@ -223,13 +269,10 @@ class Detector:
             by_tile = {tile.box: self._detect(tile, words, masks) for tile in tiles}
             found = self._tiling.merge(found, by_tile, self.cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST)
         order = found.scores.argsort(descending=True, stable=True)
-        found = found[order[found.scores[order] >= floors[found.pred_classes[order]]]]
-        if masks:
-            found.pred_masks = paste_masks_in_image(found.box_masks, found.pred_boxes, found.image_size).bool()
-            found.remove("box_masks")
+        kept = as_objects(found[order[found.scores[order] >= floors[found.pred_classes[order]]]], names)
         if grid is None:
-            return Finding(whole.photo, found)
-        return Finding(whole.photo, found, self._view(whole, grid, mapped), self._presence(grid, mapped).tolist())
+            return Finding(whole.photo, kept)
+        return Finding(whole.photo, kept, self._view(whole, grid, mapped), self._presence(grid, mapped).tolist())
 
     def _detect(self, crop: _Crop, words: Tensor, masks: bool, grid: Tensor | None = None) -> Instances:
         """In the crop's own pixels. Any masks are "box_masks", which span their box, since few will be kept."""
@@ -240,10 +283,10 @@ class Detector:
             found = self._run({"features": grid.permute(2, 0, 1)})
         else:
             found = self._run({"image": crop.pixels})
-        fields = {name: found.get(name) for name in ("pred_boxes", "scores", "pred_classes")}
+        own = {name: found.get(name) for name in ("pred_boxes", "scores", "pred_classes")}
         if masks:
-            fields["box_masks"] = F.interpolate(found.pred_masks.float(), (MASK_SIZE,) * 2, mode="bilinear")[:, 0]
-        found = detector_postprocess(Instances(found.image_size, **fields), *crop.size[::-1]).to("cpu")
+            own["box_masks"] = F.interpolate(found.pred_masks.float(), (MASK_SIZE,) * 2, mode="bilinear")[:, 0]
+        found = detector_postprocess(Instances(found.image_size, **own), *crop.size[::-1]).to("cpu")
         is_wanted = (found.pred_classes[:, None] == words) & self.learned[found.pred_classes, None]
         rows, columns = is_wanted.nonzero().unbind(1)
         found = found[rows]
@@ -276,15 +319,3 @@ class Detector:
             pred_classes=found.columns,
             box_masks=found.masks / 255,
         )
-
-
-def _from_array(array: np.ndarray) -> Image.Image:
-    if array.dtype != np.uint8 or not array.size or not (array.ndim == 2 or array.shape[2:] in ((3,), (4,))):
-        raise CapdetError(f"A photo as an array must be uint8 RGB [H, W, 3], not {array.dtype} {list(array.shape)}.")
-    return Image.fromarray(array)
-
-
-def _instances(result: Finding | UnreadablePhoto) -> Instances:
-    if isinstance(result, UnreadablePhoto):
-        raise result
-    return result.instances

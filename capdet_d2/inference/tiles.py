@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from numbers import Integral
 from typing import NamedTuple
 
 import torch
@@ -18,8 +19,8 @@ MAX_TILES = 16
 
 
 def check_tiles(tiles: int) -> None:
-    if not 1 <= tiles <= MAX_TILES:
-        raise CapdetError(f"The number of tiles along a photo must be from 1 to {MAX_TILES}, not {tiles}.")
+    if not isinstance(tiles, Integral) or not 1 <= tiles <= MAX_TILES:
+        raise CapdetError(f"The number of tiles along a photo must be from 1 to {MAX_TILES}, not {tiles!r}.")
 
 
 def crop(photo: Image.Image, window: Window, size: tuple[int, int]) -> Image.Image:

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from detectron2.structures import Instances
 from matplotlib import colormaps
 from PIL import Image, ImageDraw
-from torch import Tensor
 
-from capdet_d2.boxes.selection import Selected, View
+from capdet_d2.boxes.pasting import mask_in_window, pixel_window
 from capdet_d2.outputs.fonts import drawable, font_for
+
+if TYPE_CHECKING:
+    from detectron2.structures import Instances
+    from torch import Tensor
+
+    from capdet_d2.boxes.selection import Selected, View
 
 # All light enough to carry dark text.
 COLOURS = (
@@ -21,21 +25,23 @@ COLOURS = (
 INK = "#15181d"
 PANEL_SIDE = 480
 RANKED_BOXES = 5
+MASK_OPACITY = 0.45
 _GAP = 6
 
 Corners = tuple[float, float, float, float]
 
 
 class Mark(NamedTuple):
-    """A box to draw, as xyxy shares of the photo."""
+    """A box to draw, as xyxy shares of the photo. A `mask` in 0-1 spans the box."""
 
     box: Sequence[float]
     name: str = ""
     score: float | None = None
     colour: int = 0
+    mask: np.ndarray | None = None
 
 
-def marks_of(found: Instances, names: Sequence[str]) -> list[Mark]:
+def marks_of(found: "Instances", names: Sequence[str]) -> list[Mark]:
     boxes = found.pred_boxes.tensor / found.pred_boxes.tensor.new_tensor(found.image_size[::-1] * 2)
     rows = zip(boxes.tolist(), found.scores.tolist(), found.pred_classes.tolist(), strict=True)
     return [Mark(box, names[label], score, label) for box, score, label in rows]
@@ -55,6 +61,8 @@ def draw_marks(photo: Image.Image, marks: Sequence[Mark], longest: int) -> Image
     pen, scale = ImageDraw.Draw(picture), math.sqrt(picture.width * picture.height)
     line, text_size = max(round(scale / 220), 2), max(round(scale / 38), 11)
     boxes = [np.multiply(mark.box, [picture.width - 1, picture.height - 1] * 2).round().tolist() for mark in marks]
+    for mark in reversed(marks):
+        _tint(picture, mark)
     for mark, box in zip(marks[::-1], boxes[::-1], strict=True):
         pen.rounded_rectangle(box, line, outline=COLOURS[mark.colour % len(COLOURS)], width=line)
     tags: list[tuple[Corners, Image.Image]] = []
@@ -67,7 +75,7 @@ def draw_marks(photo: Image.Image, marks: Sequence[Mark], longest: int) -> Image
     return picture
 
 
-def draw_map(photo: Image.Image, values: Tensor, longest: int) -> Image.Image:
+def draw_map(photo: Image.Image, values: "Tensor", longest: int) -> Image.Image:
     """The photo in grey, glowing where the map `values` [rows, columns] is high."""
     picture = fitted(photo, longest).convert("L").convert("RGB")
     values = values.float().cpu() - min(float(values.min()), 0)
@@ -76,7 +84,7 @@ def draw_map(photo: Image.Image, values: Tensor, longest: int) -> Image.Image:
     return Image.blend(picture, Image.fromarray(heat[:, :, :3]), 0.6)
 
 
-def draw_word_maps(view: View, words: Sequence[str], presence: Sequence[float], ranked: Selected) -> Image.Image:
+def draw_word_maps(view: "View", words: Sequence[str], presence: Sequence[float], ranked: "Selected") -> Image.Image:
     """A row for each word: its map and presence, then its best boxes with their ranks (Ye et al., Fig. 8, 9 and 11)."""
     panels = []
     for column, word in enumerate(words):
@@ -96,6 +104,14 @@ def sheet(pictures: Sequence[Image.Image], columns: int) -> Image.Image:
     for index, picture in enumerate(pictures):
         page.paste(picture, (index % columns * width, index // columns * height))
     return page
+
+
+def _tint(picture: Image.Image, mark: Mark) -> None:
+    if mark.mask is not None:
+        box = np.multiply(mark.box, picture.size * 2).tolist()
+        window = pixel_window(box, picture.size)
+        opacity = mask_in_window(mark.mask, box, window) * np.uint8(255 * MASK_OPACITY)
+        picture.paste(COLOURS[mark.colour % len(COLOURS)], window, Image.fromarray(opacity))
 
 
 def _tag(mark: Mark, size: int) -> Image.Image:

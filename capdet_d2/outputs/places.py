@@ -4,11 +4,10 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path, PurePosixPath
 
+from capdet_d2.console import say
 from capdet_d2.errors import CapdetError
-from capdet_d2.progress import say
 from capdet_d2.readers.names import fold
 from capdet_d2.storage.ownership import Manifest
-from capdet_d2.storage.run_folder import RunFolder
 
 _LONGEST_STEM_BYTES = 230  # File systems allow 255, which leaves room for a number and an ending.
 
@@ -23,6 +22,8 @@ def check_replaceable(manifest: Manifest, paths: Sequence[Path], overwrite: bool
 
 def manifest_for_file(path: Path) -> Manifest:
     """For an --output that is a single file. A run's files are ours too, but only training may replace them."""
+    from capdet_d2.storage.run_folder import RunFolder  # It needs Detectron2, which the rest here must not.
+
     if path.is_dir():
         raise CapdetError(f"{path} is a folder. Give --output the name of a file.")
     run = RunFolder(path.parent)

@@ -1,46 +1,115 @@
 """The photos and videos that a prediction reads, and the names that its results give them."""
 
+import glob
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
+from capdet_d2.console import say
 from capdet_d2.errors import CapdetError
 from capdet_d2.messages import counted, examples
-from capdet_d2.progress import say
 from capdet_d2.readers.folders import is_photo_name, list_files
 from capdet_d2.storage.ownership import written_by_us
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts", ".3gp")
+_ADDRESS = re.compile(r"(rtsps?|rtmps?|https?|udp|tcp|srt)://", re.IGNORECASE)
+_CAMERA = re.compile(r"(?:/dev/video)?([0-9]{1,2})")
 
 
 class Source(NamedTuple):
     name: str
-    path: Path
+    location: Path | int | str  # A file, a camera's number, or a stream's address.
+
+    @property
+    def path(self) -> Path | None:
+        return self.location if isinstance(self.location, Path) else None
+
+    @property
+    def is_video(self) -> bool:
+        return self.path is None or is_video_name(self.name)
 
 
 def is_video_name(name: str) -> bool:
     return name.lower().endswith(VIDEO_SUFFIXES)
 
 
-def find_sources(inputs: Sequence[Path]) -> list[Source]:
-    """Each file once, named from the folder given. If two names are then equal, all start at the common folder."""
+def is_one_photo(given: str | Path) -> bool:
+    """Whether it names a single photo, which may be missing."""
+    if is_video_name(str(given)):
+        return False
+    return Path(given).is_file() or (is_photo_name(str(given)) and not _may_be_several(given))
+
+
+def feed_name(location: int | str) -> str:
+    """An address loses its password and its query, which often holds a key."""
+    if isinstance(location, int):
+        return f"camera{location}"
+    try:
+        parts = urlsplit(re.sub(r"//.*@", "//", location))
+    except ValueError:
+        raise CapdetError("Cannot read the stream's address. Write it as rtsp://host/path.") from None
+    return re.sub(r"\W+", "_", parts.netloc + parts.path.partition("&")[0].partition(";")[0]).strip("_") or "stream"
+
+
+def find_sources(inputs: Sequence[str | Path | int]) -> list[Source]:
+    """Each file once, named from the folder given, and then any cameras and streams.
+
+    If two files' names are then equal, all start at the common folder.
+    """
     names: dict[Path, str] = {}
+    feeds = []
     for given in inputs:
-        if not given.exists():
-            raise CapdetError(f"There is no photo or folder {given}. Check the path.")
-        path = Path(os.path.normpath(given.absolute()))
-        if not path.exists() or not path.samefile(given):  # The path leaves a link by "..".
-            path = given.resolve()
-        found = {path / name: name for name in _names_in(path)} if path.is_dir() else {path: path.name}
-        for file, name in found.items():
-            names.setdefault(file, name)
-    if not names:
+        if (feed := _feed(given)) is not None:
+            feeds.append(Source(feed_name(feed), feed))
+            continue
+        for path in map(_absolute, _matches(Path(str(given)))):
+            found = {path / name: name for name in _names_in(path)} if path.is_dir() else {path: path.name}
+            for file, name in found.items():
+                names.setdefault(file, name)
+    if not names and not feeds:
         raise CapdetError(f"There is no photo or video in {examples(map(str, inputs))}. Check the path.")
     if len(set(names.values())) < len(names):
         common = os.path.commonpath(list(names))
         names = {path: path.relative_to(common).as_posix() for path in names}
-    return [Source(name, path) for path, name in names.items()]
+    return [Source(name, path) for path, name in names.items()] + feeds
+
+
+def _may_be_several(given: str | Path) -> bool:
+    return _feed(given) is not None or Path(given).is_dir() or glob.has_magic(str(given))
+
+
+def _feed(given: str | Path | int) -> int | str | None:
+    if isinstance(given, int) or (isinstance(given, str) and _ADDRESS.match(given)):
+        return given
+    camera = _CAMERA.fullmatch(str(given))
+    return int(camera[1]) if camera and not (Path(given).is_file() or Path(given).is_dir()) else None
+
+
+def _matches(given: Path) -> list[Path]:
+    """A path that exists is never taken for a pattern."""
+    if given.exists():
+        return [given]
+    if not glob.has_magic(str(given)):
+        raise CapdetError(f"There is no photo or folder {given}. Check the path.")
+    paths = map(Path, sorted(glob.glob(str(given), recursive=True)))  # noqa: PTH207  (Path.glob takes no full path)
+    files = [path for path in paths if path.is_file() and (is_photo_name(path.name) or is_video_name(path.name))]
+    # As in a folder, the pictures of earlier predictions are left out.
+    folders = {folder for path in files for folder in path.parents if glob.has_magic(_part_at(given, folder))}
+    ours = {path for folder in folders for path in written_by_us(folder)}
+    return [path for path in files if path not in ours] or files
+
+
+def _part_at(pattern: Path, folder: Path) -> str:
+    """The start of `pattern` that is as long as `folder`."""
+    return str(Path(*pattern.parts[: len(folder.parts)]))
+
+
+def _absolute(given: Path) -> Path:
+    path = Path(os.path.normpath(given.absolute()))
+    return path if path.exists() and path.samefile(given) else given.resolve()  # It may leave a link by "..".
 
 
 def _names_in(folder: Path) -> list[str]:

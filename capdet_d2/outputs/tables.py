@@ -1,24 +1,27 @@
-"""predictions.json and counts.csv, written photo by photo so that memory stays flat."""
+"""predictions.json and counts.csv, written photo by photo so that memory stays flat, and tracks.csv."""
 
 import csv
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TextIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
 
-from detectron2.structures import BoxMode, Instances
-
+from capdet_d2.inference.objects import coco_bboxes
+from capdet_d2.inference.tracking import Track
 from capdet_d2.storage.files import atomic_path
 from capdet_d2.storage.ownership import Manifest
 
-PREDICTIONS, COUNTS = "predictions.json", "counts.csv"
+if TYPE_CHECKING:
+    from detectron2.structures import Instances
+
+PREDICTIONS, COUNTS, TRACKS = "predictions.json", "counts.csv", "tracks.csv"
 
 
-def coco_boxes(found: Instances) -> Iterator[tuple[int, dict[str, Any]]]:
+def coco_boxes(found: "Instances") -> Iterator[tuple[int, dict[str, Any]]]:
     """Each box's class index, and its "score" and "bbox" as in COCO results."""
-    corners = found.pred_boxes.tensor.double().round(decimals=2)
-    boxes = BoxMode.convert(corners, BoxMode.XYXY_ABS, BoxMode.XYWH_ABS).round(decimals=2)
+    boxes = coco_bboxes(found.pred_boxes.tensor.numpy())
     for label, score, bbox in zip(found.pred_classes.tolist(), found.scores.tolist(), boxes.tolist(), strict=True):
         if min(bbox[2:]) > 0:
             yield label, {"score": round(score, 6), "bbox": bbox}
@@ -38,15 +41,16 @@ class Tables:
         self._counts = csv.writer(counts, quoting=csv.QUOTE_NONNUMERIC)
         self._counts.writerow(["file_name", *["frame"] * has_frames, "total", *map(as_text, names)])
 
-    def add(self, file_name: str, found: Instances, frame: int | None = None) -> None:
-        place: dict[str, Any] = {"file_name": file_name} | ({} if frame is None else {"frame": frame})
-        counts = [0] * len(self.names)
-        for label, box in coco_boxes(found):
+    def add(self, file_name: str, rows: Sequence[dict[str, Any]], frame: int | None = None) -> None:
+        """`rows` are those of one photo's `Objects`."""
+        place = {"file_name": file_name}  # It comes first, and replaces the full path.
+        for row in rows:
             self._predictions.write(",\n" if self.totals else "\n")
-            self._predictions.write(json.dumps(place | {"label": self.names[label]} | box))
-            self.totals[self.names[label]] += 1
-            counts[label] += 1
-        self._counts.writerow([as_text(file_name), *[frame] * self.has_frames, sum(counts), *counts])
+            self._predictions.write(json.dumps(place | row | place))
+            self.totals[row["label"]] += 1
+        by_label = Counter(row["label"] for row in rows)
+        counts = [by_label[name] for name in self.names]
+        self._counts.writerow([as_text(file_name), *[frame] * self.has_frames, len(rows), *counts])
         self.rows += 1
 
 
@@ -56,10 +60,23 @@ def open_tables(output: Manifest, names: Sequence[str], has_frames: bool) -> Ite
     with (
         atomic_path(output.folder / COUNTS, output) as counts_path,
         atomic_path(output.folder / PREDICTIONS, output) as predictions_path,
-        # Spreadsheets need the byte-order mark to read accents.
-        counts_path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as counts,
+        _open_csv(counts_path) as counts,
         predictions_path.open("w", encoding="utf-8") as predictions,
     ):
         predictions.write("[")
         yield Tables(predictions, counts, names, has_frames)
         predictions.write("\n]\n")
+
+
+def write_tracks(output: Manifest, tracks: Sequence[tuple[str, Track]]) -> None:
+    """A row for each object, with its video's name."""
+    with atomic_path(output.folder / TRACKS, output) as path, _open_csv(path) as file:
+        table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        table.writerow(["file_name", "track_id", "label", "first_frame", "last_frame"])
+        for name, track in tracks:
+            table.writerow([as_text(name), track.id, as_text(track.label), track.first_frame, track.last_frame])
+
+
+def _open_csv(path: Path) -> TextIO:
+    """Spreadsheets need the byte-order mark to read accents."""
+    return path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="")

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.messages import examples
 from capdet_d2.readers import UnreadablePhoto, photo_size, read_json
-from capdet_d2.storage.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from capdet_d2.storage.run_folder import RunFolder
 
 
 class TrainingBox(NamedTuple):
@@ -40,7 +42,7 @@ class BoxedPhoto:
             raise UnreadablePhoto(f"{self.path} has changed since the training.", "photo has another size now")
 
 
-def read_training_boxes(run: RunFolder, images: Path | None = None) -> list[BoxedPhoto]:
+def read_training_boxes(run: "RunFolder", images: Path | None = None) -> list[BoxedPhoto]:
     """`images` is the photos' folder, if they have been moved."""
     if images and not images.is_dir():
         raise CapdetError(f"{images} is not a folder. Give the folder that holds the training photos.")

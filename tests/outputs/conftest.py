@@ -1,11 +1,14 @@
 import json
+import os
 import shutil
 
 import pytest
 from PIL import ExifTags, Image
+from playwright.sync_api import sync_playwright
 
 from capdet_d2 import Detector, cli
 
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 # What a camera stores for each EXIF orientation: the inverse of what a viewer does.
 STORED_AS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -104,3 +107,14 @@ def odd_run(tmp_path_factory, val_scenes, truth, tiny_settings, capdet, save_tur
     ]
     capdet("train", *inputs, "--output", folder / "run", *tiny_settings)
     return folder, uprights
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = next(filter(None, map(shutil.which, BROWSERS)), None)
+    if program is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs one of {', '.join(BROWSERS)} on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-gpu", "--disable-background-networking"]
+        )

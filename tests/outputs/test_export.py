@@ -35,7 +35,7 @@ def test_coco_and_yolo_hold_the_runs_boxes_on_upright_photos(capdet, odd_run, tm
     folder, uprights = odd_run
     coco, yolo = tmp_path / "coco", tmp_path / "yolo"
     for output in (coco, yolo):
-        capdet("export", folder / "run", "--format", output.name, "--output", output)
+        capdet("export", folder / "run", "--format", output.name, "--output", output, "--threshold", 0)
     assert set(tmp_path.iterdir()) == {coco, yolo}
     own, exported = by_photo(COCO(folder / "run/pseudo_boxes.json")), by_photo(COCO(coco / "annotations.json"))
     assert sum(map(len, own.values())) > 20
@@ -59,6 +59,24 @@ def test_coco_and_yolo_hold_the_runs_boxes_on_upright_photos(capdet, odd_run, tm
     # Both come back in as `train --boxes`.
     for output, start in ((coco, "annotations.json"), (yolo, "data.yaml")):
         assert len(read_boxes(output / start, output / "images").photos) == len(own)
+
+
+def test_exports_have_the_segmenter_s_masks_and_only_boxes_above_the_thresholds(capdet, run, tmp_path):
+    info = json.loads((run / "run.json").read_text())
+    own = COCO(run / "pseudo_boxes.json").anns.values()
+    info["classes"][0]["threshold"] = float(np.median([box["score"] for box in own if box["category_id"] == 1]))
+    (run / "run.json").write_text(json.dumps(info))
+    expected = [box for box in own if box["score"] >= info["classes"][box["category_id"] - 1]["threshold"]]
+    assert 0 < len(expected) < len(own)
+    capdet("export", run, "--format", "coco", "--output", tmp_path / "boxes.json")
+    exported = COCO(tmp_path / "boxes.json").anns.values()
+    assert [box["segmentation"] for box in exported] == [box["segmentation"] for box in expected]
+    capdet("export", run, "--format", "yolo", "--masks", "--output", tmp_path)
+    lines = [line.split() for path in sorted(tmp_path.glob("labels/*")) for line in path.read_text().splitlines()]
+    for line, box in zip(lines, expected, strict=True):
+        corners = np.array(line[1:], float).reshape(-1, 2) * (400, 300)
+        if len(box["segmentation"]) == 1:
+            assert corners.ravel() == pytest.approx(box["segmentation"][0], abs=0.6)
 
 
 def test_an_export_is_replaced_only_when_asked(capdet, refusal, odd_run, tmp_path):

@@ -16,7 +16,9 @@ from capdet_d2.storage.ownership import MANIFEST, Manifest, written_by_us
 COMMANDS = [
     *("train", "demo", "evaluate", "report", "predict"),
     *("export coco", "export yolo", "export json", "export onnx", "prior fit", "prior apply"),
+    *("predict more", "export hub"),
 ]
+WITHOUT_OLD_OUTPUTS = ("prior apply", "predict more", "export hub")
 A_RUN = ("run.json", "config.yaml", "model.safetensors", "maps.safetensors", "pseudo_boxes.json")
 # Names that are like ours, or that only some settings write.
 OTHER_NAMES = ["model_0000001.pth", "model_7.pth", "inference/mine/notes.txt", "events.out.tfevents.1", ".lock"]
@@ -56,6 +58,8 @@ def commands(capdet, val_scenes, tiny_settings, tmp_path_factory):
             "evaluate": ["evaluate", out, *boxed, "--include-trained"],
             "report": ["report", out],
             "predict": ["predict", run, photo, "--output", out, "--maps", "house"],
+            "predict more": ["predict", run, photo, "--output", out, "--crops", "--format=yolo", "--threshold=0"],
+            "export hub": ["export", run, "--format=hub", "--output", out, *flags],
             "export coco": ["export", run, "--format=coco", "--output", out, *flags],
             "export yolo": ["export", run, "--format=yolo", "--output", out, *flags],
             "export json": ["export", run, "--format=coco", "--output", out / "boxes.json", *flags],
@@ -120,7 +124,7 @@ def test_a_command_records_all_that_it_writes_and_can_run_again(commands, name, 
     assert {name: content for name, content in contents(out).items() if out / name not in recorded} == mine
 
 
-@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "prior apply"])
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name not in WITHOUT_OLD_OUTPUTS])
 def test_outputs_without_a_manifest_are_recognised(commands, name, tmp_path):
     """Release 0.1 marked its folders instead."""
     call, home = commands

@@ -19,6 +19,7 @@ from PIL import Image
 from torchvision.ops import box_convert, box_iou
 
 from capdet_d2 import CapdetError, Detector, PseudoGTMapper, train
+from capdet_d2.inference import objects
 from capdet_d2.inference.tiles import Tiling
 from capdet_d2.outputs import prediction
 from capdet_d2.outputs.places import distinct_stems
@@ -166,7 +167,7 @@ def test_a_video_gives_boxes_by_frame_and_a_drawn_video(capdet, small_run, lone_
     assert [row["frame"] for row in counts(tmp_path / "out")] == ["0", "2", "4"]
     drawn = Video(tmp_path / "out/pictures/clip.mp4")
     assert drawn.rate == 5
-    assert [frame.shape for frame in drawn] == [(300, 400, 3)] * 3
+    assert [frame.shape for _, frame in drawn] == [(300, 400, 3)] * 3
 
 
 @pytest.mark.parametrize("name", ["clip.avi", "clip.mkv"])
@@ -233,7 +234,7 @@ def test_decoding_and_drawing_go_on_while_the_model_works(odd_run, monkeypatch, 
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(threads)
     detector, sources = Detector.load(odd_run[0] / "run"), find_sources([odd_run[0] / "photos"])[:8]
-    load, draw, examine = detector._load, prediction.draw_marks, detector._examine
+    load, draw, examine = detector._load, objects.draw_marks, detector._examine
     in_second_photo, decoded, drawn, loaded = threading.Event(), threading.Event(), threading.Event(), {}
 
     def waiting(function, done):
@@ -256,7 +257,7 @@ def test_decoding_and_drawing_go_on_while_the_model_works(odd_run, monkeypatch, 
         return examine(crops, *arguments)
 
     monkeypatch.setattr(detector, "_load", decode)
-    monkeypatch.setattr(prediction, "draw_marks", waiting(draw, drawn))
+    monkeypatch.setattr(objects, "draw_marks", waiting(draw, drawn))
     monkeypatch.setattr(detector, "_examine", model)
     assert prediction.write_predictions(detector, sources, tmp_path, prediction.Request()).photos == 8
 

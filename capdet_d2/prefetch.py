@@ -1,0 +1,23 @@
+"""Work that runs ahead of a loop."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def run_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 4, start: Callable[[], None] | None = None
+) -> Iterator[Result]:
+    """`map`, with a few results computed ahead in threads. Each thread calls `start` first."""
+    with ThreadPoolExecutor(ahead, initializer=start) as pool:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
