@@ -1,7 +1,6 @@
 import json
 import re
 from collections import Counter
-from random import Random
 
 import numpy as np
 import pytest
@@ -10,15 +9,13 @@ from PIL import Image
 from pycocotools.coco import COCO
 from torchvision.ops import box_convert, box_iou
 
-from capdet_d2.errors import CapdetError
 from capdet_d2.scenes import dataset, write_scenes
-from capdet_d2.scenes.products import PRODUCTS
 
 
-@pytest.fixture(scope="module", params=["objects", "products"])
-def folder(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("scenes") / request.param
-    write_scenes(folder, 60, seed=0, kind=request.param)
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenes")
+    write_scenes(folder, 60, seed=0)
     return folder
 
 
@@ -40,28 +37,21 @@ def test_captions_name_exactly_the_classes_that_are_boxed(folder):
 def test_scenes_hold_up_to_three_things_that_hardly_overlap(folder):
     instances = COCO(folder / "instances.json")
     counts = Counter(len(instances.imgToAnns[photo]) for photo in instances.imgs)
-    assert set(counts) == ({0, 1, 2, 3} if folder.name == "objects" else {1, 2, 3})
+    assert set(counts) == {0, 1, 2, 3}
     for boxes in filter(None, instances.imgToAnns.values()):
         corners = box_convert(torch.tensor([box["bbox"] for box in boxes]), "xywh", "xyxy")
         assert box_iou(corners, corners).triu(1).max() < 0.15
 
 
-@pytest.mark.parametrize("kind", ["objects", "products"])
-def test_a_box_is_tight_around_what_was_drawn(tmp_path, monkeypatch, kind):
+def test_a_box_is_tight_around_what_was_drawn(tmp_path, monkeypatch):
     monkeypatch.setattr(dataset, "draw_backdrop", lambda size, rng: (Image.new("RGB", size), "on black"))
-    write_scenes(tmp_path, 15, seed=1, kind=kind)
+    write_scenes(tmp_path, 15, seed=1)
     instances = COCO(tmp_path / "instances.json")
     for number, boxes in instances.imgToAnns.items():
         with Image.open(tmp_path / "images" / instances.imgs[number]["file_name"]) as image:
             drawn = image.convert("L").point(lambda level: 255 * (level > 25)).getbbox()
         x, y, width, height = np.array([box["bbox"] for box in boxes]).T
         assert drawn == pytest.approx((x.min(), y.min(), (x + width).max(), (y + height).max()), abs=3)
-
-
-def test_products_differ_only_in_their_mark():
-    pictures = [np.array(PRODUCTS.draw(name, Random(0)).sketch.render(100, 0, 1)) for name in PRODUCTS.classes]
-    assert len({picture.tobytes() for picture in pictures}) == 5
-    assert 0.02 < np.ptp(pictures, axis=0).any(-1).mean() < 0.3
 
 
 def test_the_seed_alone_decides_a_scene(tmp_path):
@@ -71,8 +61,3 @@ def test_the_seed_alone_decides_a_scene(tmp_path):
         return (tmp_path / name / "images" / "00001.jpg").read_bytes(), caption
 
     assert first_scene("a", 1, 5) == first_scene("b", 3, 5) != first_scene("c", 1, 6)
-
-
-def test_an_unknown_kind_is_refused(tmp_path):
-    with pytest.raises(CapdetError, match="objects or products"):
-        write_scenes(tmp_path, 1, 0, kind="cars")

@@ -7,17 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from bench import candidates, commands, yardsticks
-from bench.report import show
-from bench.timing import capdet
-from bench.truth import Truth
 
 from capdet_d2.cli import faults_explained
 from capdet_d2.config_files import load_config
 from capdet_d2.encoders.vision import build_encoder
+from capdet_d2.evaluation.scoring import saved_evaluation
 from capdet_d2.progress import say
-from capdet_d2.readers import read_classes, read_json
 from capdet_d2.storage.run_folder import RunFolder
+
+from bench import candidates, commands, yardsticks
+from bench.timing import capdet
+from harness.datasets import Dataset
+from harness.layout import show
+from harness.scoring import headline, training_quality
 
 PEER_PHOTOS = 12
 
@@ -27,54 +29,50 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--data", type=Path, required=True, help="a folder a dataset; docs/results.md has the layout")
     parser.add_argument("--datasets", nargs="+", default=["voc", "coco"], metavar="NAME", help="folders in --data")
     parser.add_argument("--config-file", default="default", metavar="YAML", help="a file or a shipped config")
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY VALUE", help="changes to the config")
+    parser.add_argument("--human-boxes", action="store_true", help="train on every box, and not on the captions")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="a new folder in which to leave the runs")
     parser.add_argument("--training-only", action="store_true", help="leave out the timings of the other commands")
     parser.add_argument("--json", action="store_true", help="print JSON")
     return parser.parse_args()
 
 
-def measure(dataset: Path, config: str, work: Path, stock_seconds: float, every_command: bool) -> dict[str, Any]:
-    train, val = Truth.of(dataset, "train"), Truth.of(dataset, "val")
-    run, cache = RunFolder(work / "run"), work / "cache"
-    inputs = ["--images", train.images, "--captions", dataset / "captions_train.json"]
-    training = ["train", *inputs, "--classes", dataset / "classes.txt", "--output", run.path, "--config-file", config]
+def measure(dataset: Dataset, args: argparse.Namespace, work: Path, stock_seconds: float) -> dict[str, Any]:
+    train, val = dataset.truth("train"), dataset.truth()
+    run, cache, settings = RunFolder(work / "run"), work / "cache", ["--config-file", args.config_file, *args.set]
+    teacher = ["--boxes", dataset.boxes_file()] if args.human_boxes else ["--captions", dataset.captions_file()]
+    training = ["train", "--images", train.images, *teacher, "--classes", dataset.classes_file, "--output", run.path]
     say(f"{dataset.name}: training with an empty cache")
-    cold, rerun = capdet(*training, cache=cache), capdet(*training, cache=cache)
+    cold, rerun = (capdet(*training, *settings, cache=cache) for _ in range(2))
     say(f"{dataset.name}: predicting")
-    names = [entry.name for entry in read_classes(dataset / "classes.txt")]
-    owl_seconds = yardsticks.owl_vit_seconds(val.paths[:PEER_PHOTOS], names)
-    instances = dataset / "instances_val.json"
-    evaluating = capdet("evaluate", run.path, "--images", val.images, "--instances", instances, cache=cache)
-    scores = read_json(run.path / "evaluation.json")["scores"]
+    owl_seconds = yardsticks.owl_vit_seconds(val.paths[:PEER_PHOTOS], dataset.class_names)
+    truth = ["--images", val.images, "--instances", dataset.boxes_file("val")]
+    evaluating, evaluation = capdet("evaluate", run.path, *truth, cache=cache), saved_evaluation(run)
     figures = {
-        "accuracy": {name: scores[name] for name in ("ap50", "ap", "ap75", "ap50_common")},
-        "pseudo_boxes": train.score_training(run),
+        "accuracy": evaluation and headline(evaluation),
         "training": cold._asdict()
         | {"stock_epochs": cold.seconds / (stock_seconds * len(train.paths)), "rerun_seconds": rerun.seconds}
         | {"stages": run.info().seconds},
         "prediction": commands.prediction(run, val, work, owl_seconds),
         "evaluate": evaluating._asdict(),
     }
-    if every_command:
+    if not args.human_boxes:
+        figures["pseudo_boxes"] = training_quality(run, train)
+    if not (args.training_only or args.human_boxes):
         say(f"{dataset.name}: timing the other commands")
-        figures["commands"] = commands.others(run, dataset, work, cache, config)
+        figures["commands"] = commands.others(run, dataset, work, cache, settings)
         figures["candidates"] = candidates.measure(run, val)
     return figures
 
 
 def benchmark(args: argparse.Namespace, work: Path) -> dict[str, Any]:
-    for name in args.datasets:  # A missing file should not wait for the trainings before it.
-        Truth.of(args.data / name, "val")
-    encoder = build_encoder(load_config(args.config_file))
-    figures: dict[str, Any] = {
+    datasets = [Dataset.at(args.data / name) for name in args.datasets]
+    encoder, stock_seconds = build_encoder(load_config(args.config_file, args.set)), yardsticks.stock_training_seconds()
+    return {
         "machine": {"threads": torch.get_num_threads(), "device": yardsticks.DEVICE},
         "encoder": {"name": encoder.source.name, "channels": sum(encoder.widths), "precision": str(encoder.dtype)},
-        "stock_seconds_a_photo": yardsticks.stock_training_seconds(),
-    }
-    for name in args.datasets:
-        arguments = args.config_file, work / name, figures["stock_seconds_a_photo"], not args.training_only
-        figures[name] = measure(args.data / name, *arguments)
-    return figures
+        "stock_seconds_a_photo": stock_seconds,
+    } | {dataset.name: measure(dataset, args, work / dataset.name, stock_seconds) for dataset in datasets}
 
 
 if __name__ == "__main__":

@@ -9,19 +9,21 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
-from bench.report import show
-from bench.timing import capdet, seconds_of
 from PIL import Image
 
 from capdet_d2 import Detector
 from capdet_d2.cli import faults_explained
-from capdet_d2.readers import Photo, load_photo, read_collection
+from capdet_d2.readers import Photo, load_photo
 from capdet_d2.storage.files import write_json, write_text
+
+from bench.timing import capdet, seconds_of
+from harness.datasets import Dataset
+from harness.layout import show
 
 TINY = [
     *("CAPDET.ENCODER.PATCHES", 48, "CAPDET.ENCODER.MIDDLE_LAYERS", [1], "CAPDET.ENCODER.INSTANCE_HEADS", [[2, 0]]),
     *("CAPDET.NECK.CHANNELS", 16, "MODEL.ROI_BOX_HEAD.FC_DIM", 32, "CAPDET.TRAIN.EPOCHS", 0.2),
-    *("CAPDET.TRAIN.MIN_STEPS", 1),
+    *("CAPDET.TRAIN.MIN_STEPS", 1, "CAPDET.BOXES.PROPOSALS", "instances", "MODEL.MASK_ON", False),
 ]
 
 
@@ -38,8 +40,8 @@ def write_copies(folder: Path, photos: list[Photo], count: int) -> None:
     write_json(folder / "captions.json", rows)
 
 
-def by_photos(dataset: Path, photos: list[Photo], work: Path) -> dict[int, Any]:
-    """With a tiny random encoder, so that our own code is what grows."""
+def by_photos(dataset: Dataset, photos: list[Photo], work: Path) -> dict[int, Any]:
+    """With a tiny random encoder and no segmenter, so that our own code is what grows."""
     from transformers import BitImageProcessorPil, Dinov2Config, Dinov2Model
 
     config = Dinov2Config(hidden_size=16, num_hidden_layers=2, num_attention_heads=2, patch_size=14, image_size=56)
@@ -50,7 +52,7 @@ def by_photos(dataset: Path, photos: list[Photo], work: Path) -> dict[int, Any]:
         folder = work / str(count)
         write_copies(folder, photos, count)
         inputs = ["--images", folder / "images", "--captions", folder / "captions.json"]
-        options = ["--classes", dataset / "classes.txt", "--output", folder / "run"]
+        options = ["--classes", dataset.classes_file, "--output", folder / "run"]
         cost = capdet(
             "train", *inputs, *options, "CAPDET.ENCODER.NAME", work / "encoder", *TINY, cache=folder / "cache"
         )
@@ -58,7 +60,7 @@ def by_photos(dataset: Path, photos: list[Photo], work: Path) -> dict[int, Any]:
     return figures
 
 
-def by_classes(dataset: Path, photos: list[Photo], work: Path) -> dict[int, Any]:
+def by_classes(dataset: Dataset, photos: list[Photo], work: Path) -> dict[int, Any]:
     """With the default config, on 250 photos that each have four invented tags."""
     figures = {}
     for count in (80, 1_000):
@@ -70,7 +72,7 @@ def by_classes(dataset: Path, photos: list[Photo], work: Path) -> dict[int, Any]
         ]
         write_json(folder / "tags.json", rows)
         write_text(folder / "classes.txt", "\n".join(names))
-        inputs = ["--images", dataset / "train", "--captions", folder / "tags.json", "--tags"]
+        inputs = ["--images", dataset.images(), "--captions", folder / "tags.json", "--tags"]
         options = ["--classes", folder / "classes.txt", "--output", folder / "run"]
         cost = capdet("train", *inputs, *options, cache=folder / "cache")
         figures[count] = cost._asdict() | {"prediction_seconds_a_photo": _prediction_seconds(folder / "run", photos)}
@@ -83,14 +85,14 @@ def _prediction_seconds(run: Path, photos: list[Photo]) -> float:
     return seconds_of(lambda: detector.predict(paths)) / len(paths)
 
 
-def by_captions(dataset: Path, photos: list[Photo], work: Path) -> dict[str, float]:
+def by_captions(dataset: Dataset, photos: list[Photo], work: Path) -> dict[str, float]:
     with (work / "million.csv").open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
         table.writerow(["image", "caption"])
         for number in range(1_000_000):
             photo = photos[number % len(photos)]
             table.writerow([photo.file_name, f"{photo.captions[0]} {number}"])
-    return capdet("check", "--images", dataset / "train", "--captions", work / "million.csv")._asdict()
+    return capdet("check", "--images", dataset.images(), "--captions", work / "million.csv")._asdict()
 
 
 PARTS = {"photos": by_photos, "classes": by_classes, "captions": by_captions}
@@ -101,6 +103,6 @@ if __name__ == "__main__":
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     args = parser.parse_args()
     with faults_explained(), tempfile.TemporaryDirectory() as scratch:
-        collection = read_collection(args.dataset / "train", args.dataset / "captions_train.json")
+        dataset = Dataset(args.dataset)
         for part in args.parts:
-            show({part: PARTS[part](args.dataset, collection.photos, Path(scratch))}, as_json=False)
+            show({part: PARTS[part](dataset, dataset.photos(), Path(scratch))})

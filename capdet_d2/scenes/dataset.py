@@ -4,22 +4,19 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from random import Random
-from typing import Any, Literal
+from typing import Any
 
 from PIL import Image, ImageFilter, ImageOps
 
-from capdet_d2.errors import CapdetError
 from capdet_d2.scenes.backdrops import draw_backdrop
 from capdet_d2.scenes.objects import OBJECTS
-from capdet_d2.scenes.products import PRODUCTS
 from capdet_d2.scenes.sketch import INK
-from capdet_d2.scenes.theme import Theme, Thing
+from capdet_d2.scenes.theme import Thing
 from capdet_d2.storage.files import atomic_path, write_json, write_text
 from capdet_d2.storage.ownership import Manifest
 
 Box = tuple[int, int, int, int]  # x, y, width, height in pixels
 
-_THEMES = {"objects": OBJECTS, "products": PRODUCTS}
 _WIDTH, _HEIGHT = 400, 300
 _SIZES = {1: (110, 220), 2: (100, 165), 3: (85, 130)}  # A thing's size in pixels, by how many share the scene.
 _CLEARANCE = 6
@@ -34,26 +31,17 @@ class _Scene:
     captions: list[str]
 
 
-def write_scenes(
-    folder: Path,
-    count: int,
-    seed: int,
-    kind: Literal["objects", "products"] = "objects",
-    manifest: Manifest | None = None,
-) -> None:
+def write_scenes(folder: Path, count: int, seed: int, manifest: Manifest | None = None) -> None:
     """Write `images/*.jpg`, `captions.json`, `instances.json` and `classes.txt` into `folder`.
 
-    A scene depends only on the kind, the seed and its number. Each has two captions that name all its classes.
+    A scene depends only on the seed and its number. Each has two captions that name all its classes.
     """
-    if kind not in _THEMES:
-        raise CapdetError(f"There are no scenes of the kind {kind!r}. Choose {' or '.join(_THEMES)}.")
-    theme = _THEMES[kind]
-    class_ids = {name: number for number, name in enumerate(theme.classes, 1)}
+    class_ids = {name: number for number, name in enumerate(OBJECTS.classes, 1)}
     images: list[dict[str, Any]] = []
     captions: list[dict[str, Any]] = []
     boxes: list[dict[str, Any]] = []
     for number in range(1, count + 1):
-        scene, file_name = _compose(theme, Random(f"{kind} {seed} {number}")), f"{number:05d}.jpg"
+        scene, file_name = _compose(Random(f"objects {seed} {number}")), f"{number:05d}.jpg"
         with atomic_path(folder / "images" / file_name, manifest) as partial:
             scene.image.save(partial, quality=92, subsampling=0)
         images.append({"id": number, "file_name": file_name, "width": _WIDTH, "height": _HEIGHT})
@@ -65,13 +53,13 @@ def write_scenes(
     categories = [{"id": number, "name": name} for name, number in class_ids.items()]
     write_json(folder / "captions.json", {"images": images, "annotations": captions}, manifest)
     write_json(folder / "instances.json", {"images": images, "annotations": boxes, "categories": categories}, manifest)
-    write_text(folder / "classes.txt", "".join(f"{name}\n" for name in theme.classes), manifest)
+    write_text(folder / "classes.txt", "".join(f"{name}\n" for name in OBJECTS.classes), manifest)
 
 
-def _compose(theme: Theme, rng: Random) -> _Scene:
+def _compose(rng: Random) -> _Scene:
     image, backdrop = draw_backdrop((_WIDTH, _HEIGHT), rng)
-    count = 0 if rng.random() < theme.empty_share else rng.choice([1, 1, 2, 2, 3])
-    things = [theme.draw(name, rng) for name in rng.choices(theme.classes, k=count)]
+    count = 0 if rng.random() < OBJECTS.empty_share else rng.choice([1, 1, 2, 2, 3])
+    things = [OBJECTS.draw(name, rng) for name in rng.choices(OBJECTS.classes, k=count)]
     cut_outs = [
         thing.sketch.render(
             size=rng.uniform(*_SIZES[count]),
@@ -85,7 +73,7 @@ def _compose(theme: Theme, rng: Random) -> _Scene:
         shadow = ImageOps.expand(cut_out.getchannel("A").point(lambda alpha: alpha // 5), 4)
         image.paste(INK, (x - 2, y - 1), shadow.filter(ImageFilter.BoxBlur(3)))
         image.paste(cut_out, (x, y), cut_out)
-    return _Scene(image, things, boxes, [theme.caption(things, backdrop, rng) for _ in range(_CAPTIONS)])
+    return _Scene(image, things, boxes, [OBJECTS.caption(things, backdrop, rng) for _ in range(_CAPTIONS)])
 
 
 def _layout(sizes: list[tuple[int, int]], rng: Random) -> list[Box]:

@@ -1,1 +1,1 @@
-"""The parts of benchmark.py, measure_accuracy.py and measure_scale.py."""
+"""The timings of benchmark.py and measure_scale.py."""

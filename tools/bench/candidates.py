@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torchvision.ops import box_convert, box_iou
 
-from bench.timing import seconds_of
-from bench.truth import Truth
 from capdet_d2 import Detector
 from capdet_d2.boxes import criteria
 from capdet_d2.boxes.selection import PROPOSAL_REGISTRY, View
 from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.storage.run_folder import RunFolder
+
+from bench.timing import seconds_of
+from harness.datasets import Truth
 
 PHOTOS, CLASSES = 60, 80
 SOURCES = ("regions", "selective_search")

@@ -4,12 +4,12 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from bench.timing import capdet, python, seconds_of
-from bench.truth import Truth
 from capdet_d2 import Detector
-from capdet_d2.readers import read_collection
 from capdet_d2.storage.files import write_json
 from capdet_d2.storage.run_folder import RunFolder
+
+from bench.timing import capdet, python, seconds_of
+from harness.datasets import Dataset, Truth
 
 SMALL = 40
 API_PHOTOS = 150
@@ -40,15 +40,15 @@ def prediction(run: RunFolder, val: Truth, work: Path, owl_seconds: float) -> di
     }
 
 
-def others(run: RunFolder, dataset: Path, work: Path, cache: Path, config: str) -> dict[str, Any]:
+def others(run: RunFolder, dataset: Dataset, work: Path, cache: Path, settings: list[str]) -> dict[str, Any]:
     """Seconds, with the photos' features in the cache. The small input is the first photos of the large one."""
-    photos = read_collection(dataset / "train", dataset / "captions_train.json").photos[:SMALL]
+    photos = dataset.photos()[:SMALL]
     write_json(work / "few.json", [{"file_name": photo.file_name, "captions": photo.captions} for photo in photos])
-    few_run, classes = RunFolder(work / "few"), ["--classes", dataset / "classes.txt"]
+    few_run, classes = RunFolder(work / "few"), ["--classes", dataset.classes_file]
     figures: dict[str, Any] = {"help": capdet("--help").seconds}
-    for size, captions, own in (("small", work / "few.json", few_run), ("large", dataset / "captions_train.json", run)):
-        inputs = ["--images", dataset / "train", "--captions", captions]
-        settings, prior = ["--config-file", config], work / f"{size}.prior"
+    for size, captions, own in (("small", work / "few.json", few_run), ("large", dataset.captions_file(), run)):
+        inputs = ["--images", dataset.images(), "--captions", captions]
+        prior = work / f"{size}.prior"
         found = work / ("one-0" if size == "small" else "large") / "predictions.json"
         commands: dict[str, list[Any]] = {
             "check": ["check", *inputs],
@@ -61,7 +61,7 @@ def others(run: RunFolder, dataset: Path, work: Path, cache: Path, config: str) 
             },
             "prior fit": ["prior", "fit", *inputs, *classes, "--output", prior, *settings],
             "prior apply": [
-                *("prior", "apply", prior, "--images", dataset / "val"),
+                *("prior", "apply", prior, "--images", dataset.images("val")),
                 *("--predictions", found, "--output", work / f"{size}-rescored.json"),
             ],
         }

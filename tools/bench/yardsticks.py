@@ -10,9 +10,9 @@ from detectron2.modeling import build_model
 from detectron2.solver import build_optimizer
 from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
-from peers import OwlVit
 
 from bench.timing import seconds_of
+from harness.peers import OwlVit
 
 BATCH, STEPS = 2, 4
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -1,18 +1,17 @@
 """The data and the schedule that all figures and tables share."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from capdet_d2 import train
-from capdet_d2.config_files import dump_config, load_config
-from capdet_d2.readers import Photo, read_collection, read_json
-from capdet_d2.storage.files import digest, file_digest, write_json
-from capdet_d2.storage.records import from_tensor, to_tensor
+from capdet_d2.config_files import load_config
+from capdet_d2.readers import Photo
 from capdet_d2.storage.run_folder import RunFolder
-from capdet_d2.storage.stages import Stage
+
+from harness.datasets import Dataset
+from harness.study import Study, caption_rows
 from paper.candidates import write_proposals
 
 EQUATION_9, WIDE_MARGIN = "Eq. 9", "Eq. 9, 20% margin"
@@ -28,54 +27,25 @@ CRITERIA: dict[str, list[Any]] = {
 
 @dataclass(frozen=True)
 class Experiment:
-    """`data` has a folder a dataset, each with train/, val/, captions_train.json, instances_val.json, classes.txt."""
+    """Models train on the first `photos` of "coco" or "voc", or on all."""
 
-    data: Path
+    datasets: Mapping[str, Dataset]
     output: Path
-    photos: int
+    photos: int | None
     figure_photos: int
-    steps: int
     edge_side: int
-    overrides: Sequence[str]
+    overrides: Sequence[Any]
 
     def training_photos(self, dataset: str) -> list[Photo]:
-        folder = self.data / dataset
-        return read_collection(folder / "train", folder / "captions_train.json").photos[: self.photos]
+        return self.datasets[dataset].photos()[: self.photos]
 
-    def truth(self, dataset: str, photos: int | None = None) -> dict[str, Any]:
-        """The first `photos` validation photos in COCO's format. Each image also has its "path"."""
-        instances = read_json(self.data / dataset / "instances_val.json")
-        images = sorted(instances["images"], key=lambda image: image["file_name"])[:photos]
-        ids = {image["id"] for image in images}
-        return {
-            "images": [image | {"path": self.data / dataset / "val" / image["file_name"]} for image in images],
-            "annotations": [box for box in instances["annotations"] if box["image_id"] in ids],
-            "categories": instances["categories"],
-        }
-
-    def run(self, dataset: str, name: str, changes: Sequence[Any] = ()) -> RunFolder:
+    def run(self, dataset: str, name: str = EQUATION_9, changes: Sequence[Any] = ()) -> RunFolder:
         """Train paper.yaml with `changes`, or find it trained."""
-        schedule = ["SOLVER.MAX_ITER", self.steps, "CAPDET.LABELS.HELD_OUT", 0]
-        cfg = load_config("paper", [*schedule, *self.overrides, *changes])
-        inputs = self.output.absolute() / "inputs" / f"{dataset}-{self.photos}-{self.edge_side}"
-        captions, proposals = inputs / "captions.json", inputs / "proposals.json"
+        study = Study(self.datasets[dataset], self.output / "runs", "paper", self.overrides)
+        photos, count = self.training_photos(dataset), load_config("paper", self.overrides).CAPDET.BOXES.PROPOSAL_COUNT
+        proposals = study.input_file(([photo.path for photo in photos], self.edge_side, count), ".json")
         if not proposals.exists():
-            photos = self.training_photos(dataset)
-            write_json(captions, [{"file_name": photo.file_name, "captions": photo.captions} for photo in photos])
-            write_proposals(proposals, photos, self.edge_side, cfg.CAPDET.BOXES.PROPOSAL_COUNT)
-        files = {"images": self.data / dataset / "train", "captions": captions}
-        files["classes"] = self.data / dataset / "classes.txt"
-        cfg.CAPDET.DATASETS = [{"name": dataset} | {key: str(path) for key, path in files.items()}]
-        cfg.DATASETS.TRAIN = (dataset,)
-        cfg.CAPDET.BOXES.PROPOSALS, cfg.CAPDET.BOXES.PROPOSAL_FILE = "proposal_file", str(proposals)
-        # Another schedule or other settings get a folder of their own, so that nothing is replaced.
-        folder = [dataset, *re.findall(r"\w+", name.lower()), digest(dump_config(cfg))[:8]]
-        cfg.OUTPUT_DIR = str(self.output / "runs" / "-".join(folder))
-        return train(cfg)
-
-
-def remembered(name: str, weights: Path, truth: dict[str, Any], settings: object, compute: Callable[[], Any]) -> Any:
-    """The plain data that `compute` returns, from the cache if these weights met these photos before."""
-    photos = [file_digest(image["path"]) for image in truth["images"]]
-    stage = Stage(name, 1, file_digest(weights), photos, truth["annotations"], settings)
-    return from_tensor(stage.once(lambda: {"result": to_tensor(compute())})["result"])
+            write_proposals(proposals, photos, self.edge_side, count)
+        source = ["CAPDET.BOXES.PROPOSALS", "proposal_file", "CAPDET.BOXES.PROPOSAL_FILE", str(proposals)]
+        captioned = study.captioned(caption_rows({photo.file_name: photo.captions for photo in photos}))
+        return study.train("-".join(re.findall(r"\w+", name.lower())), captioned, changes=[*source, *changes])

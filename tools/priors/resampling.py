@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from capdet_d2.evaluation.metrics import MATCH_IOU, _evaluate
+from capdet_d2.evaluation.matching import MATCH_IOU
+from capdet_d2.evaluation.metrics import coco_evaluation
 from capdet_d2.priors.estimator import apply_weights
 
 _RECALLS = np.linspace(0, 1, 101)
@@ -36,7 +37,7 @@ class Matching:
         rows = {key: row for row, key in enumerate(image_ids)}
         found: dict[int, list[tuple[int, float, bool]]] = {key: [] for key in category_ids}
         objects = {key: np.zeros(len(rows)) for key in category_ids}
-        for result in filter(None, _evaluate(instances, detections, [100], [MATCH_IOU]).evalImgs):
+        for result in filter(None, coco_evaluation(instances, detections, [100], [MATCH_IOU]).evalImgs):
             if (key := result["category_id"]) in found:
                 row = rows[result["image_id"]]
                 objects[key][row] = np.count_nonzero(result["gtIgnore"] == 0)

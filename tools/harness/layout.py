@@ -1,11 +1,20 @@
-"""Markdown tables and plots."""
+"""Figures as text, Markdown tables and plots."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import yaml
 from matplotlib.figure import Figure
 
 Curves = Mapping[str, Sequence[float]]
+
+
+def show(figures: Mapping[str, Any], as_json: bool = False) -> None:
+    """Nested figures as YAML, or as one line of JSON."""
+    rounded = json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.4g}"))
+    print(json.dumps(rounded) if as_json else yaml.safe_dump(rounded, sort_keys=False), flush=True)
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]], decimals: int = 1) -> str:

@@ -5,10 +5,11 @@ from capdet_d2.errors import CapdetError
 from capdet_d2.evaluation.metrics import score_detections
 from capdet_d2.priors.calibration import HINTED, MENTIONED
 from capdet_d2.priors.estimator import rescore
-from capdet_d2.priors.evaluation import Matching
 from capdet_d2.priors.regions import Regions
-from capdet_d2.priors.simulation import one_caption_each
 from capdet_d2.priors.statistics import Visibility
+
+from harness.captions import one_caption_each
+from priors.resampling import Matching
 
 PHOTOS, CLASSES = range(15), range(4)
 
@@ -68,6 +69,14 @@ def test_wild_captions_are_the_clean_ones_with_an_exact_share_swapped(seed):
     assert wild == again
     with pytest.raises(CapdetError, match="between 0 and 1"):
         one_caption_each({"annotations": annotations}, 40)
+
+
+def test_one_command_writes_the_tables(tool, lay_out, quick_settings, knowing_peers, monkeypatch, tmp_path):
+    monkeypatch.setattr("priors.tables.DESCRIPTORS", {"tiny": quick_settings})
+    tool("reproduce_priors.py", "--data", lay_out(tmp_path / "data", train=24), "--output", tmp_path / "output")
+    report = (tmp_path / "output/tables.md").read_text()
+    assert [report.count(f"### Table {number}") for number in (1, 2, 3, 4)] == [1, 2, 2, 2]
+    assert "| All classes | 100.0 | 100.0 |" in report
 
 
 def test_visibility_counts_only_plain_mentions_of_photos_with_boxes():

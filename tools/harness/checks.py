@@ -1,14 +1,14 @@
-"""Figures about one part of a training: the mentions, the report's verdicts and the ONNX export."""
+"""Figures about one part of a training: the mentions, the report's verdicts, false alarms and the ONNX export."""
 
 import random
 from collections import defaultdict
-from statistics import mean
+from collections.abc import Sequence
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
 import onnxruntime
 
-from bench.truth import Truth
 from capdet_d2 import Detector, text
 from capdet_d2.evaluation.metrics import score_detections
 from capdet_d2.export.onnx_model import export_onnx
@@ -17,11 +17,14 @@ from capdet_d2.readers import Photo, load_photo
 from capdet_d2.report import verdicts
 from capdet_d2.storage.run_folder import RunFolder
 
-ONNX_PHOTOS = 100
+from harness.box_metrics import percent
+from harness.datasets import Dataset, Truth
+
+ONNX_PHOTOS, FOREIGN_PHOTOS = 100, 300
 
 
 def mention_quality(photos: list[Photo], truth: Truth) -> dict[str, Any]:
-    """Precision and recall for each kind of mention, micro-averaged, with "person" apart."""
+    """Precision and recall in percent for each kind of mention, micro-averaged, with "person" apart."""
     ids, captions = truth.class_ids, [photo.captions for photo in photos]
     files = {image["id"]: image["file_name"] for image in truth.instances["images"]}
     boxed = {(files[box["image_id"]], box["category_id"]) for box in truth.instances["annotations"]}
@@ -33,26 +36,40 @@ def mention_quality(photos: list[Photo], truth: Truth) -> dict[str, Any]:
     is_person = np.array(list(ids)) == "person"
     return {
         kind: {
-            group: {"precision": float(true[found & own].mean()), "recall": float(found[true & own].mean())}
+            group: {"precision": _percent_true(true[found & own]), "recall": _percent_true(found[true & own])}
             for group, own in (("others", ~is_person), ("person", is_person))
+            if own.any()
         }
         for kind, found in kinds.items()
     }
 
 
-def by_verdict(run: RunFolder, ap50_by_class: dict[str, float]) -> dict[str, Any]:
-    """The mean AP50 of the classes with each verdict that the report gives without real boxes."""
-    sizes, groups = verdicts.typical_sizes(read_training_boxes(run)), defaultdict(list)
-    for label, entry in enumerate(run.info().classes):
-        if entry.name in ap50_by_class:
-            groups[verdicts.LEVELS[verdicts.judge(entry, sizes.get(label, 0)).level]].append(ap50_by_class[entry.name])
-    return {level: {"ap50": mean(own), "lowest": min(own), "classes": len(own)} for level, own in groups.items()}
+def _percent_true(flags: np.ndarray) -> float:
+    return percent(flags.sum(), len(flags))
+
+
+def class_verdicts(run: RunFolder) -> dict[str, str]:
+    """What the report says of each class without real boxes."""
+    sizes = verdicts.typical_sizes(read_training_boxes(run))
+    return {
+        entry.name: verdicts.LEVELS[verdicts.judge(entry, sizes.get(label, 0)).level]
+        for label, entry in enumerate(run.info().classes)
+    }
+
+
+def foreign_photos(run: RunFolder, datasets: Sequence[Dataset]) -> dict[str, float]:
+    """How many photos of other things get a box by default. The `datasets` take turns to give a validation photo."""
+    shuffled = [random.Random(0).sample(paths, len(paths)) for paths in (own.truth().paths for own in datasets)]
+    paths = list(filter(None, chain.from_iterable(zip_longest(*shuffled))))[:FOREIGN_PHOTOS]
+    is_boxed = np.array([len(found) > 0 for found in Detector.load(run.path).stream(paths)])
+    return {"photos": len(paths), "percent_with_a_box": _percent_true(is_boxed)}
 
 
 def onnx_beside_eager(run: RunFolder, val: Truth) -> dict[str, float]:
     """AP50 of both in float32, on photos at 0.5 to 2.3 times their size."""
     val, rng = val.first(ONNX_PHOTOS), random.Random(0)
-    session = onnxruntime.InferenceSession(export_onnx(run, run.path.parent / "model.onnx", overwrite=True))
+    exported = export_onnx(run, run.path.with_name(f"{run.path.name}.onnx"), overwrite=True)
+    session = onnxruntime.InferenceSession(exported)
     detector = Detector.load(run.path, ["CAPDET.PRECISION", "float32"])
     ids = [val.class_ids[name] for name in detector.classes]
     found: dict[str, list[dict[str, Any]]] = defaultdict(list)
