@@ -12,8 +12,12 @@ MODEL:
   ROI_BOX_HEAD:
     NAME: FastRCNNConvFCHead
     NUM_FC: 2
+    POOLER_RESOLUTION: 4
+    BBOX_REG_LOSS_WEIGHT: 0.2  # Most pseudo boxes are wrong, and at 1 their loss rivals the MIL loss.
 SOLVER:
-  BASE_LR: 0.0004  # At a higher rate, the MIL loss on noisy labels kills most of the head's units.
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.004
+  WARMUP_ITERS: 30
 CAPDET:
   WORDS:
     EXACT_MATCH: true
@@ -45,7 +49,8 @@ CAPDET:
   HEAD:
     MIL_WEIGHT: 1.0
     CLASS_WEIGHT: 0.0
-    NMS_BY_OBJECTNESS: true
+    # The paper's NMS, which here gives each box one class, often that of a thing beside it. See docs/paper.md.
+    NMS_BY_OBJECTNESS: false
     # The head sees the features inside each box, once, and the maps do not weigh its scores.
     POOLER_CONTEXT: 1.0
     SHAPE_PLANES: false
@@ -53,6 +58,7 @@ CAPDET:
     MAP_POWER: 0.0
     PRESENCE_POWER: 0.0
   TRAIN:
-    # The MIL loss alone needs more steps than a loss on each box's class.
-    EPOCHS: 6.0
-    MIN_STEPS: 1500
+    # The MIL loss teaches one box a label in a step. With AdamW, that is too slow for 80 classes.
+    OPTIMIZER: Muon
+    EPOCHS: 4.0
+    MIN_STEPS: 750

@@ -52,7 +52,16 @@ def test_the_bag_is_the_matched_boxes_and_the_labels_are_the_captions(predictor)
     torch.testing.assert_close(losses["loss_mil"], mil_loss(logits[[0, 2, 5], :4], labels))
 
 
+def test_a_box_is_found_as_each_of_its_likely_classes(predictor):
+    proposals = Instances((100, 100), proposal_boxes=Boxes(torch.tensor([[10.0, 10, 50, 50]])))
+    logits = torch.tensor([[0.7, 1e-6, 0.3, 1e-6, 1.0]]).log()  # An objectness of 0.5.
+    (found,), _ = predictor.inference((logits, torch.zeros(1, 4)), [proposals])
+    assert found.pred_classes.tolist() == [0, 2]
+    assert found.scores.tolist() == pytest.approx([0.35, 0.15], abs=1e-4)
+
+
 def test_detections_are_suppressed_by_objectness_across_classes(predictor):
+    predictor.nms_by_objectness = True
     logits, boxes = torch.randn(60, 5), 100 * random_shares(60)
     proposals = Instances((100, 100), proposal_boxes=Boxes(boxes))
     (found,), _ = predictor.inference((logits, torch.zeros(60, 4)), [proposals])
