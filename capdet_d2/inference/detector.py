@@ -113,7 +113,7 @@ class Detector(Predictor[Result]):
         Example:
             from capdet_d2 import Detector
 
-            detector = Detector.train("photos", "captions.csv", output="runs/shelf")
+            detector = Detector.train("photos", "captions.csv", classes="classes.txt", output="runs/mine")
         """
         # Here, so that prediction imports no training.
         from capdet_d2.engine.whole_run import add_inputs, path_argument, train_and_report
@@ -138,7 +138,7 @@ class Detector(Predictor[Result]):
             overrides: Settings to change, as a dict or as a list of keys and values in turn.
 
         Example:
-            detector = Detector.load("runs/shelf", {"MODEL.DEVICE": "cpu"})
+            detector = Detector.load("runs/mine", {"MODEL.DEVICE": "cpu"})
         """
         folder = RunFolder(run)
         if folder.path.suffix == ".onnx" and folder.path.is_file():
@@ -192,7 +192,7 @@ class Detector(Predictor[Result]):
             words: Classes, or frequent words of the training captions.
 
         Example:
-            maps = detector.view("photo.jpg", ["fizzo"]).maps  # [words, rows, columns]
+            maps = detector.view("photo.jpg", ["zorbix"]).maps  # [words, rows, columns]
         """
         (crop,) = self._load(photo)
         return self._view(crop, self._encode(crop), self._word_indices(words))

@@ -55,6 +55,8 @@ class Origin(NamedTuple):
 class Objects:
     """What `OnnxDetector` finds in one photo, best first. Index it as an array to keep some: `found[:3]`.
 
+    It has `Result`'s `path`, `frame`, `draw`, `crops`, `rows` and `to_supervision`.
+
     Attributes:
         boxes: float32 [N, 4]: left, top, right and bottom in the upright photo's pixels.
         scores: float32 [N], from 0 to 1.

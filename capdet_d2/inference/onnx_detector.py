@@ -41,7 +41,7 @@ class OnnxDetector(Predictor[Objects]):
     Example:
         from capdet_d2 import OnnxDetector
 
-        (found,) = OnnxDetector("shelf.onnx").predict("photo.jpg")
+        (found,) = OnnxDetector("model.onnx").predict("photo.jpg")
         print(found.boxes, found.scores, found.rows())
     """
 

@@ -100,7 +100,7 @@ class Predictor(ABC, Generic[Found]):
             frame_step: Read only every Nth frame of a video.
 
         Example:
-            for found in detector.predict("new", threshold={"fizzo": 0.6}, masks=True):
+            for found in detector.predict("new", threshold={"zorbix": 0.6}, masks=True):
                 print(found.path, found.rows())
         """
         findings = self._search(photos, classes, threshold, tiles, masks, track, frame_step, is_kept=True)
@@ -177,9 +177,9 @@ class Predictor(ABC, Generic[Found]):
             raise CapdetError(f"frame_step must be a whole number from 1, not {frame_step!r}.")
 
         def frames(source: Source) -> Iterator[Finding]:
+            if is_kept and source.path is None:
+                raise CapdetError(f"{source.name} may never end, so take its results one by one with `stream`.")
             with Video(source.location, frame_step) as video:
-                if is_kept and video.path is None:
-                    raise CapdetError(f"{source.name} may never end, so take its results one by one with `stream`.")
                 tracker = Tracker(video.rate) if track else None
                 for finding in self.watch(video, classes, threshold, tiles, masks, tracker):
                     yield finding.from_origin(Origin(video.path, finding.objects.frame)) if is_kept else finding

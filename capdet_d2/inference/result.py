@@ -32,7 +32,13 @@ class Result(Instances):
         scores: float32 [N], from 0 to 1.
         pred_classes: int64 [N]: indices into `names`.
         pred_masks: If masks were asked for, bool [N, height, width].
+        box_masks: With them, the same masks in 0-1, [N, S, S], each spanning its box. `draw` and `rows` use these.
         track_ids: If tracking was asked for, int64 [N].
+
+    Example:
+        (found,) = detector.predict("photo.jpg", masks=True)
+        found[found.scores > 0.8].draw().save("sure.jpg")
+        rows, crops, detections = found.rows(), found.crops(), found.to_supervision()
     """
 
     def __init__(self, image_size: tuple[int, int], names: Sequence[str], origin: Origin, **fields: Any) -> None:

@@ -21,7 +21,10 @@ class Labelling:
     def add(self, name: str, found: Objects, rows: list[dict[str, Any]]) -> None:
         path = found.path
         if found.frame is not None or path is None:
-            name, path = f"{name}_frame{found.frame:06d}.jpg", self._scratch / f"{len(self.photos)}.jpg"
+            name, path = (
+                f"{Path(name).with_suffix('').as_posix()}_frame{found.frame:06d}.jpg",
+                self._scratch / f"{len(self.photos)}.jpg",
+            )
             found.origin.load().save(path, quality=95)
         boxes = [
             TrainingBox(label, row["bbox"], row["score"], False, row.get("segmentation", []))

@@ -6,16 +6,17 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from capdet_d2.console import say
 from capdet_d2.errors import CapdetError
 from capdet_d2.messages import counted, examples
+from capdet_d2.outputs.places import distinct_stems
 from capdet_d2.readers.folders import is_photo_name, list_files
 from capdet_d2.storage.ownership import written_by_us
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts", ".3gp")
 _ADDRESS = re.compile(r"(rtsps?|rtmps?|https?|udp|tcp|srt)://", re.IGNORECASE)
+_HOST = re.compile(r"\w+://(?:[^/?#]*@)?([\w.-]+)(?:[:/?][^@]*)?")
 _CAMERA = re.compile(r"(?:/dev/video)?([0-9]{1,2})")
 
 
@@ -38,20 +39,17 @@ def is_video_name(name: str) -> bool:
 
 def is_one_photo(given: str | Path) -> bool:
     """Whether it names a single photo, which may be missing."""
-    if is_video_name(str(given)):
+    if _feed(given) is not None or is_video_name(str(given)) or Path(given).is_dir():
         return False
-    return Path(given).is_file() or (is_photo_name(str(given)) and not _may_be_several(given))
+    return Path(given).is_file() or (is_photo_name(str(given)) and not glob.has_magic(str(given)))
 
 
 def feed_name(location: int | str) -> str:
-    """An address loses its password and its query, which often holds a key."""
+    """Of an address only the host, since each other part may hold a password or a key."""
     if isinstance(location, int):
         return f"camera{location}"
-    try:
-        parts = urlsplit(re.sub(r"//.*@", "//", location))
-    except ValueError:
-        raise CapdetError("Cannot read the stream's address. Write it as rtsp://host/path.") from None
-    return re.sub(r"\W+", "_", parts.netloc + parts.path.partition("&")[0].partition(";")[0]).strip("_") or "stream"
+    host = _HOST.fullmatch(location)
+    return f"stream_{host[1].replace('.', '_')}" if host else "stream"
 
 
 def find_sources(inputs: Sequence[str | Path | int]) -> list[Source]:
@@ -60,10 +58,10 @@ def find_sources(inputs: Sequence[str | Path | int]) -> list[Source]:
     If two files' names are then equal, all start at the common folder.
     """
     names: dict[Path, str] = {}
-    feeds = []
+    feeds: dict[int | str, str] = {}
     for given in inputs:
         if (feed := _feed(given)) is not None:
-            feeds.append(Source(feed_name(feed), feed))
+            feeds[feed] = feed_name(feed)
             continue
         for path in map(_absolute, _matches(Path(str(given)))):
             found = {path / name: name for name in _names_in(path)} if path.is_dir() else {path: path.name}
@@ -74,11 +72,8 @@ def find_sources(inputs: Sequence[str | Path | int]) -> list[Source]:
     if len(set(names.values())) < len(names):
         common = os.path.commonpath(list(names))
         names = {path: path.relative_to(common).as_posix() for path in names}
-    return [Source(name, path) for path, name in names.items()] + feeds
-
-
-def _may_be_several(given: str | Path) -> bool:
-    return _feed(given) is not None or Path(given).is_dir() or glob.has_magic(str(given))
+    files = [Source(name, path) for path, name in names.items()]
+    return [*files, *map(Source, distinct_stems(list(feeds.values())), feeds)]
 
 
 def _feed(given: str | Path | int) -> int | str | None:
@@ -94,17 +89,13 @@ def _matches(given: Path) -> list[Path]:
         return [given]
     if not glob.has_magic(str(given)):
         raise CapdetError(f"There is no photo or folder {given}. Check the path.")
-    paths = map(Path, sorted(glob.glob(str(given), recursive=True)))  # noqa: PTH207  (Path.glob takes no full path)
+    paths = list(map(Path, sorted(glob.glob(str(given), recursive=True))))  # noqa: PTH207  (that takes no full path)
     files = [path for path in paths if path.is_file() and (is_photo_name(path.name) or is_video_name(path.name))]
-    # As in a folder, the pictures of earlier predictions are left out.
-    folders = {folder for path in files for folder in path.parents if glob.has_magic(_part_at(given, folder))}
+    # The pictures of earlier predictions are left out, unless the pattern itself names their folder.
+    spelt_out = next(index for index, part in enumerate(given.parts) if glob.has_magic(part))
+    folders = {folder for path in files for folder in path.parents if len(folder.parts) > spelt_out}
     ours = {path for folder in folders for path in written_by_us(folder)}
-    return [path for path in files if path not in ours] or files
-
-
-def _part_at(pattern: Path, folder: Path) -> str:
-    """The start of `pattern` that is as long as `folder`."""
-    return str(Path(*pattern.parts[: len(folder.parts)]))
+    return [path for path in files if path not in ours] or files or [path for path in paths if path.is_dir()]
 
 
 def _absolute(given: Path) -> Path:

@@ -11,6 +11,9 @@ from PIL import Image
 
 from capdet_d2 import CapdetError, Detector
 from capdet_d2.config_files import load_config
+from capdet_d2.outputs.sources import find_sources
+from capdet_d2.storage.files import write_text
+from capdet_d2.storage.ownership import Manifest
 
 
 def test_one_call_trains_reports_and_gives_the_detector(val_scenes, tiny_settings, tmp_path, capsys):
@@ -53,6 +56,9 @@ def test_folders_and_patterns_give_results_that_know_their_photo(detector, lone_
     assert names(tmp_path) == ["[c].jpg", "b.jpg", "inner/a.jpg"]
     assert "broken.jpg" in capsys.readouterr().err
     assert names(f"{tmp_path}/**/a.*") == ["inner/a.jpg"]
+    assert names(tmp_path / "in*") == ["inner/a.jpg"]
+    write_text(tmp_path / "found/pictures/a.jpg", "", Manifest(tmp_path / "found"))
+    assert [source.name for source in find_sources([tmp_path / "**/a.jpg"])] == ["a.jpg"]
     assert names([tmp_path / "b.jpg", tmp_path / "[c].jpg", tmp_path / "b.jpg"]) == ["b.jpg", "[c].jpg", "b.jpg"]
 
 

@@ -53,7 +53,7 @@ def test_things_that_enter_cross_and_leave_count_once(tracked):
 
 def test_a_video_s_last_frames_validate(tracked):
     names = sorted(path.name for path in tracked.glob("out/dataset/images/val/*"))
-    assert names == [f"clip.mp4_frame{number:06d}.jpg" for number in range(FRAMES - 7, FRAMES)]
+    assert names == [f"clip_frame{number:06d}.jpg" for number in range(FRAMES - 7, FRAMES)]
 
 
 def test_chromium_plays_the_video(browser, tracked):
@@ -98,6 +98,8 @@ def camera(lone_object):
 
     class Camera(BaseHTTPRequestHandler):
         def do_GET(self):
+            if not self.path.startswith("/live"):
+                return self.send_error(404)
             self.send_response(200)
             self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
             self.end_headers()
@@ -143,6 +145,17 @@ def test_ctrl_c_ends_a_stream_and_its_results_tell_no_password(capdet, small_run
     assert len(list(tmp_path.glob("pictures/*.mp4"))) == 1
     written = [f"{path}{path.read_text(errors='ignore')}" for path in tmp_path.rglob("*.*") if path.is_file()]
     assert "secret" not in printed + "".join(written)
+
+
+def test_a_stream_that_fails_tells_no_password(refusal, small_run, camera, tmp_path, capfd):
+    message = refusal("predict", small_run, camera.replace("/live", "/secret"), "--output", tmp_path)
+    assert "gives no picture" in message
+    assert "secret" not in message + "".join(capfd.readouterr())
+
+
+def test_streams_are_named_apart_and_by_their_host_alone():
+    addresses = ["rtsp://me:secret@nvr.local:554/1", "rtsp://nvr.local/secret", "rtsp://me:1/secret@nvr.local"]
+    assert [source.name for source in find_sources(addresses)] == ["stream_nvr_local", "stream_nvr_local_2", "stream"]
 
 
 def test_a_number_is_a_camera_unless_a_folder_has_that_name(tmp_path, monkeypatch):
