@@ -61,3 +61,13 @@ def test_the_seed_alone_decides_a_scene(tmp_path):
         return (tmp_path / name / "images" / "00001.jpg").read_bytes(), caption
 
     assert first_scene("a", 1, 5) == first_scene("b", 3, 5) != first_scene("c", 1, 6)
+
+
+def test_rows_show_touching_things_of_one_class_inside_the_scene(tmp_path):
+    write_scenes(tmp_path, 30, seed=3, rows=True)
+    boxes = json.loads((tmp_path / "instances.json").read_text())["annotations"]
+    for number in range(2, 31, 3):
+        own = [box for box in boxes if box["image_id"] == number]
+        (x, _, width, _), (next_x, *_), (last_x, _, last_width, _) = (own[i]["bbox"] for i in (0, 1, -1))
+        assert len({box["category_id"] for box in own}) == 1
+        assert 0 < x < next_x < x + width and last_x + last_width < 400

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from capdet_d2.commands.settings import add_config_arguments
 
-TRAINING_SCENES, NEW_SCENES, SHOWN = 200, 36, 9
+TRAINING_SCENES, NEW_SCENES, SHOWN = 150, 36, 9
 # The default pipeline, on a shorter schedule.
-SETTINGS = ["SOLVER.MAX_ITER", "500"]
+SETTINGS = ["SOLVER.MAX_ITER", "250", "CAPDET.VIEWS.PER_PHOTO", "1", "CAPDET.VIEWS.FEWEST", "0"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,8 +49,8 @@ def run(args: argparse.Namespace) -> None:
             discard(manifest, manifest.edited(manifest.files()))
         manifest.check(manifest.files())
     say(f"Drawing {TRAINING_SCENES} captioned scenes in {seen}. Training sees their captions, and no box.")
-    write_scenes(seen, TRAINING_SCENES, seed=0, manifest=drawn)
-    write_scenes(new, NEW_SCENES, seed=1, manifest=drawn)
+    write_scenes(seen, TRAINING_SCENES, seed=0, manifest=drawn, rows=True)
+    write_scenes(new, NEW_SCENES, seed=1, manifest=drawn, rows=True)
 
     files = {"images": seen / "images", "captions": seen / "captions.json", "classes": seen / "classes.txt"}
     cfg.CAPDET.DATASETS = [{"name": "demo", **{key: str(path.absolute()) for key, path in files.items()}}]

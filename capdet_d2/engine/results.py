@@ -1,5 +1,6 @@
 """Measures a trained detector on the held-out photos, and writes the run folder."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,35 +11,39 @@ from detectron2.utils import comm
 
 from capdet_d2.config_files import dump_config
 from capdet_d2.data.coco_format import CocoBox, coco_file
+from capdet_d2.encoders.store import PhotoSource
+from capdet_d2.engine.agreement import measure_agreement, mirrored_sample
 from capdet_d2.engine.thresholds import LOWEST, measure_classes
 from capdet_d2.engine.trainer import Trainer
 from capdet_d2.inference.detector import Detector
+from capdet_d2.labels import PRESENT
+from capdet_d2.modeling import FactorizedDenseHeads
+from capdet_d2.pipeline.annotations import is_alternative
+from capdet_d2.pipeline.confusions import confused_classes
 from capdet_d2.pipeline.prepare import Prepared
 from capdet_d2.progress import progress_bar
 from capdet_d2.storage.files import write_json, write_text
-from capdet_d2.storage.records import Record, read_stored, write_record
+from capdet_d2.storage.records import read_stored, write_record
 from capdet_d2.storage.run_folder import ClassInfo, RunFolder, RunInfo
 from capdet_d2.storage.stages import gather_shares, own_share
 
 
 def write_results(run: RunFolder, key: str, trainer: Trainer, prepared: Prepared) -> None:
     weights = trainer.checkpointer.model.state_dict()
-    info = RunInfo(key, classes=_describe_classes(prepared))
     with prepared.timings.measure("thresholds"):
-        held_out = [prepared.dicts[index] for index in np.flatnonzero(prepared.held_out)]
-        found = _detect(trainer.cfg, info, weights, [photo["file_name"] for photo in held_out])
-        measured = measure_classes(found, held_out, prepared.labelled.labels[prepared.held_out])
+        classes = _describe_classes(prepared)
+        classes = _measured(Detector(trainer.cfg, RunInfo(key, classes=classes), weights), prepared)
     if comm.is_main_process():
         write_record(run.maps_file, read_stored(Path(trainer.cfg.CAPDET.MAPS.WEIGHTS)))
         write_record(run.model_file, weights)
         write_json(run.pseudo_boxes_file, _pseudo_boxes(prepared))
         write_text(run.config_file, dump_config(_without_paths(trainer.cfg)))
-        info = replace(
-            info,
+        info = RunInfo(
+            key,
             finished=True,
-            classes=[replace(entry, **own._asdict()) for entry, own in zip(info.classes, measured, strict=True)],
+            classes=classes,
             photos=len(prepared.dicts),
-            held_out=len(held_out),
+            held_out=int(prepared.held_out.sum()),
             skipped=[[item.file_name, item.reason] for item in prepared.photos.skipped],
             seconds={name: round(seconds, 2) for name, seconds in prepared.timings.items()},
         )
@@ -46,13 +51,27 @@ def write_results(run: RunFolder, key: str, trainer: Trainer, prepared: Prepared
     comm.synchronize()
 
 
-def _detect(cfg: CfgNode, info: RunInfo, weights: Record, paths: list[str]) -> list[Instances]:
-    share, found = own_share(paths), []
-    if share:
-        with progress_bar("thresholds", len(share)) as bar:
-            for instances in Detector(cfg, info, weights).stream(share, threshold=LOWEST):
-                found.append(instances)
-                bar.update()
+def _measured(detector: Detector, prepared: Prepared) -> list[ClassInfo]:
+    held_out = [prepared.dicts[index] for index in np.flatnonzero(prepared.held_out)]
+    found = _detect("thresholds", detector, [Path(photo["file_name"]) for photo in held_out])
+    measured = measure_classes(found, held_out, prepared.labelled.labels[prepared.held_out])
+    classes = [replace(entry, **own._asdict()) for entry, own in zip(detector.info.classes, measured, strict=True)]
+    # Other heads' scores mean other things, and one that repeats the maps' boxes would always agree with them.
+    if not isinstance(getattr(detector.model, "roi_heads", None), FactorizedDenseHeads):
+        return classes
+    mirrored = mirrored_sample(prepared.dicts, len(classes))
+    found, thresholds = _detect("verdicts", detector, mirrored), [entry.threshold for entry in classes]
+    agreed = measure_agreement(found, [collage.fields() for collage in mirrored], thresholds)
+    return [replace(entry, **own._asdict()) for entry, own in zip(classes, agreed, strict=True)]
+
+
+def _detect(title: str, detector: Detector, sources: Sequence[PhotoSource]) -> list[Instances]:
+    share, found = own_share(sources), []
+    photos = (source if isinstance(source, Path) else source() for source in share)
+    with progress_bar(title, len(share)) as bar:
+        for instances in detector.stream(photos, threshold=LOWEST, masks=False):
+            found.append(instances)
+            bar.update()
     return gather_shares(found)
 
 
@@ -76,9 +95,10 @@ def _describe_classes(prepared: Prepared) -> list[ClassInfo]:
     boxes = np.bincount(boxed, minlength=len(prepared.classes)).tolist()
     mentions = prepared.labelled.mentions
     counts = mentions.counts()
+    confused = confused_classes(prepared.labelled.labels == PRESENT) - set(prepared.labelled.boxed_ids.values())
     return [
-        ClassInfo(name, list(synonyms), mentions.words[name], counts[name], count)
-        for (name, synonyms), count in zip(prepared.classes.items(), boxes, strict=True)
+        ClassInfo(name, list(synonyms), mentions.words[name], counts[name], boxes[label], confused=label in confused)
+        for label, (name, synonyms) in enumerate(prepared.classes.items())
     ]
 
 
@@ -92,9 +112,7 @@ def _pseudo_boxes(prepared: Prepared) -> dict[str, object]:
             | {"path": str(photo.path), "source_id": photo.image_id, "captions": photo.captions}
             | {"labels": [label + 1 for label in own["present"]], "held_out": bool(is_held_out)}
         )
-        # A pseudo box that is marked as a crowd is only an alternative to a better one.
-        kept = [box for box in own["annotations"] if not (box["iscrowd"] and "score" in box)]
-        boxes.append([_coco_box(box) for box in kept])
+        boxes.append([_coco_box(box) for box in own["annotations"] if not is_alternative(box)])
     return coco_file(images, boxes, dict(enumerate(prepared.classes, 1)))
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from detectron2.structures import Instances
 
 from capdet_d2.evaluation.matching import Matches, match_boxes
-from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
+from capdet_d2.labels import ABSENT, PRESENT
+from capdet_d2.pipeline.annotations import is_alternative
 
 LOWEST = 0.2
 CHOICES = np.arange(LOWEST, 0.9, 0.01)
@@ -25,21 +26,26 @@ class Measured(NamedTuple):
     recall: float | None
 
 
-def measure_classes(found: Sequence[Instances], photos: Sequence[dict[str, Any]], labels: np.ndarray) -> list[Measured]:
-    """From the detections in the `photos`, which are dataset dicts, and the captions' labels [photos, classes]."""
-    best_scores = np.zeros(labels.shape)
-    by_class: list[list[Matches]] = [[] for _ in labels.T]
-    for index, (own, photo) in enumerate(zip(found, photos, strict=True)):
-        corners, scores, classes = own.pred_boxes.tensor.numpy(), own.scores.numpy(), own.pred_classes.numpy()
+def matches_by_class(found: Sequence[Instances], photos: Sequence[dict[str, Any]], classes: int) -> list[Matches]:
+    """Detections against the boxes of `photos`, which are dataset dicts. A class that may be there is not judged."""
+    by_class: list[list[Matches]] = [[] for _ in range(classes)]
+    for own, photo in zip(found, photos, strict=True):
+        corners, scores, labels = own.pred_boxes.tensor.numpy(), own.scores.numpy(), own.pred_classes.numpy()
         bboxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
-        np.maximum.at(best_scores[index], classes, scores)
-        truth = [box for box in photo["annotations"] if not (box["iscrowd"] and "score" in box)]
-        for label in {*classes.tolist(), *(box["category_id"] for box in truth)}:
-            if labels[index, label] != DOUBTFUL and label not in photo["doubtful"]:
-                true = [box for box in truth if box["category_id"] == label]
-                by_class[label].append(match_boxes(bboxes[classes == label], scores[classes == label], true))
+        truth = [box for box in photo["annotations"] if not is_alternative(box)]
+        for label in {*labels.tolist(), *(box["category_id"] for box in truth)} - set(photo["doubtful"]):
+            true = [box for box in truth if box["category_id"] == label]
+            by_class[label].append(match_boxes(bboxes[labels == label], scores[labels == label], true))
+    return list(map(Matches.join, by_class))
 
-    common = _best_threshold([matches for own in by_class for matches in own], UNMEASURED)
+
+def measure_classes(found: Sequence[Instances], photos: Sequence[dict[str, Any]], labels: np.ndarray) -> list[Measured]:
+    """From the detections in the `photos`, and the captions' labels [photos, classes]."""
+    best_scores = np.zeros(labels.shape)
+    for best, own in zip(best_scores, found, strict=True):
+        np.maximum.at(best, own.pred_classes.numpy(), own.scores.numpy())
+    by_class = matches_by_class(found, photos, labels.shape[1])
+    common = _best_threshold(Matches.join(by_class), UNMEASURED)
     measured = []
     for matches, own_scores, own_labels in zip(by_class, best_scores.T, labels.T, strict=True):
         count = int((own_labels == PRESENT).sum())
@@ -51,8 +57,7 @@ def measure_classes(found: Sequence[Instances], photos: Sequence[dict[str, Any]]
     return measured
 
 
-def _best_threshold(matches: list[Matches], fallback: float) -> float:
+def _best_threshold(matches: Matches, fallback: float) -> float:
     """The threshold at which the boxes shown have the best F1."""
-    joined = Matches.join(matches)
-    f1 = np.array([joined.at(threshold).f1 for threshold in CHOICES])
+    f1 = np.array([matches.at(threshold).f1 for threshold in CHOICES])
     return float(np.median(CHOICES[f1 >= NEARLY_BEST * f1.max()])) if f1.any() else fallback

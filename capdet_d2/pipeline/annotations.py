@@ -40,6 +40,10 @@ def pseudo_annotations(found: Mapping[str, torch.Tensor], size: tuple[int, int],
     return annotations
 
 
+def is_alternative(box: Dict) -> bool:
+    return bool(box["iscrowd"]) and "score" in box
+
+
 def real_annotations(
     boxes: list[Dict], class_ids: dict[str, int], with_masks: bool, masks: torch.Tensor | None = None
 ) -> list[Dict]:

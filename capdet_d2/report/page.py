@@ -40,12 +40,9 @@ def write_report(run: RunFolder, *, images: Path | None = None, detector: Detect
     info, evaluation, figures = run.finished_info(), saved_evaluation(run), defaultdict(list)
     run.manifest().check([run.path / REPORT])
     photos = read_training_boxes(run, images)
-    sizes = verdicts.typical_sizes(photos)
     for figure in gallery(run, photos, detector):
         figures[figure.label].append(figure)
-    rows = [
-        _row(label, entry, sizes.get(label, 0), evaluation, figures[label]) for label, entry in enumerate(info.classes)
-    ]
+    rows = [_row(label, entry, evaluation, figures[label]) for label, entry in enumerate(info.classes)]
     rows.sort(key=lambda row: (list(verdicts.LEVELS).index(row.verdict.level), -row.info.mentions))
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -69,8 +66,8 @@ def write_report(run: RunFolder, *, images: Path | None = None, detector: Detect
     return run.path / REPORT
 
 
-def _row(label: int, entry: ClassInfo, size: float, evaluation: Evaluation | None, figures: list[Figure]) -> _Row:
+def _row(label: int, entry: ClassInfo, evaluation: Evaluation | None, figures: list[Figure]) -> _Row:
     if evaluation and (theirs := evaluation.matched.get(entry.name, "")) in evaluation.scores.curves:
         ap50, curve = evaluation.scores.ap50_by_class[theirs], precision_recall(evaluation.scores.curves[theirs])
-        return _Row(label, entry, verdicts.judge(entry, size, ap50, evaluation.boxes[theirs]), ap50, curve, figures)
-    return _Row(label, entry, verdicts.judge(entry, size), None, None, figures)
+        return _Row(label, entry, verdicts.judge(entry, ap50, evaluation.boxes[theirs]), ap50, curve, figures)
+    return _Row(label, entry, verdicts.judge(entry), None, None, figures)

@@ -1,12 +1,7 @@
 """Whether to trust a class, and what to do if not."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable
-from statistics import median
 from typing import Literal, NamedTuple
 
-from capdet_d2.outputs.training_boxes import BoxedPhoto
 from capdet_d2.storage.run_folder import ClassInfo
 
 Level = Literal["good", "promising", "mixed", "unmeasured", "doubted", "weak"]
@@ -14,20 +9,20 @@ LEVELS: dict[Level, str] = {
     "good": "Good",
     "promising": "Likely good",
     "mixed": "Mixed",
-    "unmeasured": "Too few to tell",
+    "unmeasured": "Not known",
     "doubted": "Likely weak",
     "weak": "Weak",
 }
 
 ENOUGH_TO_MEASURE = 5  # Held-out photos, or true boxes.
 FEWEST_MENTIONS, ENOUGH_MENTIONS = 20, 50
-GOOD_SHARE, WEAK_SHARE = 0.7, 0.4  # Of precision and recall.
 GOOD_AP50, WEAK_AP50 = 40, 15
-LARGE, SMALL = 0.4, 0.3  # Of `typical_sizes`, which foretell AP50 better than held-out recall does.
+WEAK_SHARE = 0.4  # Of the held-out photos' precision and recall.
+STEADY, UNSTEADY = 0.75, 0.55  # Of agreement and confidence.
 
 _CORRECT = "Correct some of its boxes (capdet export) and train with --boxes."
-_ENLARGE = f"Add photos that show it large, and predict with --tiles 2. {_CORRECT}"
 _NAME_IT = "Add photos whose captions name it, or list their words for it in the classes file, as 'name: word, word'."
+_LOOK = "Look at its pictures, or box a few photos and run capdet evaluate."
 
 
 class Verdict(NamedTuple):
@@ -36,58 +31,47 @@ class Verdict(NamedTuple):
     advice: str = ""
 
 
-def typical_sizes(photos: Iterable[BoxedPhoto]) -> dict[int, float]:
-    """By label, the median side of a photo's best box, as a share of the photo's."""
-    sides = defaultdict(list)
-    for photo in photos:
-        best = {box.label: box for box in sorted(photo.boxes, key=lambda box: box.score or 0)}
-        for label, box in best.items():
-            sides[label].append(math.sqrt(math.prod(box.bbox[2:]) / math.prod(photo.size)))
-    return {label: median(own) for label, own in sides.items()}
-
-
-def judge(entry: ClassInfo, size: float, ap50: float | None = None, true_boxes: int = 0) -> Verdict:
-    """By real boxes where there are enough, else by the held-out captions, else by its typical `size`."""
+def judge(entry: ClassInfo, ap50: float | None = None, true_boxes: int = 0) -> Verdict:
+    """By real boxes where there are enough, and otherwise by signs that need none."""
     if not entry.pseudo_boxes:
         reason = "No box was found for it" if entry.mentions else "No caption mentions it"
         return Verdict("weak", f"{reason}, so it is never predicted.", _NAME_IT)
-    precision, recall = entry.precision or 0, entry.recall or 0
-    is_measured, is_rare = entry.held_out >= ENOUGH_TO_MEASURE, entry.mentions < ENOUGH_MENTIONS
+    remedy = _NAME_IT if entry.mentions < ENOUGH_MENTIONS else _CORRECT
     if ap50 is not None and true_boxes >= ENOUGH_TO_MEASURE:
-        level = _level(ap50, GOOD_AP50, WEAK_AP50)
+        level: Level = "good" if ap50 >= GOOD_AP50 else "weak" if ap50 < WEAK_AP50 else "mixed"
         reason = f"Its AP50 against {true_boxes:,} real boxes is {ap50:.0f}."
-    elif is_measured:
-        level = _level(min(precision, recall), GOOD_SHARE, WEAK_SHARE)
-        reason = f"It is found in {recall:.0%} of the {entry.held_out:,} held-out photos that mention it"
-        reason += "." if entry.precision is None else f", with a precision of {precision:.0%}."
-        if level == "good" and size < SMALL:
-            return Verdict("mixed", f"{reason} But it is small in the photos, so its boxes may not fit.", _ENLARGE)
-    else:
-        return _guess(entry, size)
-
-    if level == "good":
-        return Verdict(level, reason)
-    if is_rare:
-        return Verdict(level, reason, _NAME_IT)
-    if not is_measured or min(precision, recall) >= GOOD_SHARE:
-        return Verdict(level, reason, f"If it is small in the photos, predict with --tiles 2. {_CORRECT}")
-    if precision < recall:
-        return Verdict(level, reason, "Raise --threshold, and add photos of its usual surroundings without it.")
-    return Verdict(level, reason, f"Check that its words below all mean it, and lower --threshold. {_CORRECT}")
-
-
-def _guess(entry: ClassInfo, size: float) -> Verdict:
-    reason = (
-        f"Too few held-out photos mention it to measure it. It has {entry.mentions:,} mentions, "
-        f"and its boxes span about {size:.0%} of a photo's side."
-    )
+        return Verdict(level, reason, "" if level == "good" else remedy)
+    if entry.confused:
+        reason = "It is in nearly every photo, or nearly always with another class, so captions cannot say what it is."
+        return Verdict("unmeasured", reason, f"Add photos without it. {_CORRECT}")
     if entry.mentions < FEWEST_MENTIONS:
-        return Verdict("doubted", reason, _NAME_IT)
-    if size < SMALL:
-        return Verdict("doubted", reason, _ENLARGE)
-    advice = "Look at its pictures, or box a few photos and run capdet evaluate."
-    return Verdict("promising" if size >= LARGE else "unmeasured", reason, advice)
+        return Verdict("doubted", f"Only {entry.mentions:,} of the photos mention it.", _NAME_IT)
+    return _by_held_out_captions(entry) or _by_agreement(entry, remedy)
 
 
-def _level(value: float, good: float, weak: float) -> Level:
-    return "good" if value >= good else "weak" if value < weak else "mixed"
+def _by_held_out_captions(entry: ClassInfo) -> Verdict | None:
+    """They can show that a class is poor. They cannot show that its boxes fit."""
+    precision, recall = entry.precision or 0, entry.recall or 0
+    if entry.held_out < ENOUGH_TO_MEASURE or min(precision, recall) >= WEAK_SHARE:
+        return None
+    reason = f"It is found in {recall:.0%} of the {entry.held_out:,} held-out photos that mention it"
+    reason += "." if entry.precision is None else f", with a precision of {precision:.0%}."
+    if precision < recall:
+        return Verdict("doubted", reason, "Raise --threshold, and add photos of its usual surroundings without it.")
+    return Verdict("doubted", reason, f"Check that its words below all mean it, and lower --threshold. {_CORRECT}")
+
+
+def _by_agreement(entry: ClassInfo, remedy: str) -> Verdict:
+    """Boxes that are now a part and now a group cannot be learned, so the detector misses or doubts them."""
+    if entry.agreement is None or entry.confidence is None:
+        return Verdict("unmeasured", "Nothing in this run shows whether its boxes fit.", _LOOK)
+    reason = (
+        f"On mirrored photos the detector agrees with the boxes that it was taught to {entry.agreement:.0%}, "
+        f"with a typical score of {entry.confidence:.2f}."
+    )
+    lower = min(entry.agreement, entry.confidence)
+    if lower < STEADY:
+        return Verdict("mixed" if lower >= UNSTEADY else "doubted", reason, remedy)
+    if entry.held_out and not entry.recall:
+        return Verdict("mixed", f"{reason} But it is found in none of the held-out photos that mention it.", remedy)
+    return Verdict("promising", reason, _LOOK)

@@ -1,7 +1,7 @@
 """Lays things out on backdrops, and writes the scenes as a dataset in COCO's formats."""
 
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import accumulate, combinations
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -20,6 +20,7 @@ Box = tuple[int, int, int, int]  # x, y, width, height in pixels
 _WIDTH, _HEIGHT = 400, 300
 _SIZES = {1: (110, 220), 2: (100, 165), 3: (85, 130)}  # A thing's size in pixels, by how many share the scene.
 _CLEARANCE = 6
+_ROW_STEP = 0.8  # Of a thing's width.
 _CAPTIONS = 2
 
 
@@ -31,17 +32,19 @@ class _Scene:
     captions: list[str]
 
 
-def write_scenes(folder: Path, count: int, seed: int, manifest: Manifest | None = None) -> None:
+def write_scenes(folder: Path, count: int, seed: int, manifest: Manifest | None = None, *, rows: bool = False) -> None:
     """Write `images/*.jpg`, `captions.json`, `instances.json` and `classes.txt` into `folder`.
 
     A scene depends only on the seed and its number. Each has two captions that name all its classes.
+    With `rows`, every third one shows things of one class that touch each other.
     """
     class_ids = {name: number for number, name in enumerate(OBJECTS.classes, 1)}
     images: list[dict[str, Any]] = []
     captions: list[dict[str, Any]] = []
     boxes: list[dict[str, Any]] = []
     for number in range(1, count + 1):
-        scene, file_name = _compose(Random(f"objects {seed} {number}")), f"{number:05d}.jpg"
+        scene = _compose(Random(f"objects {seed} {number}"), is_row=rows and number % 3 == 2)
+        file_name = f"{number:05d}.jpg"
         with atomic_path(folder / "images" / file_name, manifest) as partial:
             scene.image.save(partial, quality=92, subsampling=0)
         images.append({"id": number, "file_name": file_name, "width": _WIDTH, "height": _HEIGHT})
@@ -56,19 +59,20 @@ def write_scenes(folder: Path, count: int, seed: int, manifest: Manifest | None 
     write_text(folder / "classes.txt", "".join(f"{name}\n" for name in OBJECTS.classes), manifest)
 
 
-def _compose(rng: Random) -> _Scene:
+def _compose(rng: Random, is_row: bool) -> _Scene:
     image, backdrop = draw_backdrop((_WIDTH, _HEIGHT), rng)
     count = 0 if rng.random() < OBJECTS.empty_share else rng.choice([1, 1, 2, 2, 3])
-    things = [OBJECTS.draw(name, rng) for name in rng.choices(OBJECTS.classes, k=count)]
+    names = [rng.choice(OBJECTS.classes)] * max(count, 2) if is_row else rng.choices(OBJECTS.classes, k=count)
+    things = [OBJECTS.draw(name, rng) for name in names]
     cut_outs = [
         thing.sketch.render(
-            size=rng.uniform(*_SIZES[count]),
+            size=rng.uniform(*_SIZES[3 if is_row else count]),
             tilt=rng.uniform(-14, 14),
             stretch=rng.choice([-1, 1]) * rng.uniform(0.9, 1.1),
         )
         for thing in things
     ]
-    boxes = _layout([cut_out.size for cut_out in cut_outs], rng)
+    boxes = (_row if is_row else _layout)([cut_out.size for cut_out in cut_outs], rng)
     for cut_out, (x, y, _, _) in zip(cut_outs, boxes, strict=True):
         shadow = ImageOps.expand(cut_out.getchannel("A").point(lambda alpha: alpha // 5), 4)
         image.paste(INK, (x - 2, y - 1), shadow.filter(ImageFilter.BoxBlur(3)))
@@ -86,6 +90,16 @@ def _layout(sizes: list[tuple[int, int]], rng: Random) -> list[Box]:
         if not crowding:
             break
     return min(tried)[1]
+
+
+def _row(sizes: list[tuple[int, int]], rng: Random) -> list[Box]:
+    """Side by side, each a little in front of the last."""
+    lefts = list(accumulate((round(_ROW_STEP * width) for width, _ in sizes[:-1]), initial=0))
+    start, tallest = _position(_WIDTH - lefts[-1] - sizes[-1][0], rng), max(height for _, height in sizes)
+    middle = _position(_HEIGHT - tallest, rng) + tallest // 2
+    return [
+        (start + left, middle - height // 2, width, height) for left, (width, height) in zip(lefts, sizes, strict=True)
+    ]
 
 
 def _position(room: int, rng: Random) -> int:

@@ -38,6 +38,10 @@ class ClassInfo:
     held_out: int = 0
     precision: float | None = None
     recall: float | None = None
+    # On mirrored training photos: the F1 of its detections against its pseudo boxes, and a photo's median best score.
+    agreement: float | None = None
+    confidence: float | None = None
+    confused: bool = False  # Captions cannot tell it from another class, or from the background.
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def test_a_threshold_hides_second_boxes_and_reports_what_scikit_learn_does():
         scores = torch.tensor([score, min(score, 0.5) - 0.01])
         found.append(Instances((50, 50), pred_boxes=boxes, scores=scores, pred_classes=torch.zeros(2).long()))
         own = [{"category_id": 0, "bbox": [0, 0, 40, 40], "iscrowd": 0}] if label == PRESENT else []
-        photos.append({"annotations": own, "doubtful": []})
+        photos.append({"annotations": own, "doubtful": [0] if label == DOUBTFUL else []})
     seen, unseen = measure_classes(found, photos, labels)
     assert 0.5 < seen.threshold < 0.62
     assert (unseen.held_out, unseen.recall) == (0, None)

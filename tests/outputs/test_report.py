@@ -6,9 +6,8 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import sync_playwright
 
-from capdet_d2.outputs.training_boxes import BoxedPhoto, TrainingBox
 from capdet_d2.report.charts import loss_charts
-from capdet_d2.report.verdicts import judge, typical_sizes
+from capdet_d2.report.verdicts import judge
 from capdet_d2.storage.run_folder import ClassInfo, RunFolder
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
@@ -98,27 +97,33 @@ def test_the_report_finds_moved_photos_and_outlives_them(capdet, odd_run, tmp_pa
     assert (run / "report.html").read_text() == whole
 
 
-def test_verdicts_follow_real_boxes_first_and_then_the_captions():
-    entry = ClassInfo(
-        "fish", [], {}, mentions=200, pseudo_boxes=150, threshold=0.5, held_out=16, precision=0.9, recall=0.8
-    )
-    assert judge(entry, 0.5).level == "good"
-    assert judge(entry, 0.1).level == "mixed"
-    assert judge(entry, 0.5, ap50=5, true_boxes=30).level == "weak"
-    assert judge(entry, 0.5, ap50=5, true_boxes=1).level == "good"
-    levels = [judge(replace(entry, held_out=2), size).level for size in (0.1, 0.35, 0.5)]
-    assert levels == ["doubted", "unmeasured", "promising"]
-    assert judge(replace(entry, held_out=0, mentions=5), 0.5).level == "doubted"
-    assert "Raise --threshold" in judge(replace(entry, precision=0.3), 0.5).advice
-    assert "Add photos" in judge(replace(entry, mentions=20, recall=0.5), 0.5).advice
+@pytest.mark.parametrize(
+    ("changes", "real", "level", "advice"),
+    [
+        ({}, (), "promising", "Look at"),
+        ({}, (5, 30), "weak", "Correct"),
+        ({}, (5, 1), "promising", "Look at"),
+        ({"agreement": 0.1}, (60, 30), "good", ""),
+        ({"agreement": 0.65}, (), "mixed", "Correct"),
+        ({"confidence": 0.4, "mentions": 30}, (), "doubted", "Add photos"),
+        ({"agreement": None}, (), "unmeasured", "Look at"),
+        ({"confused": True}, (), "unmeasured", "without it"),
+        ({"mentions": 5}, (), "doubted", "Add photos"),
+        ({"precision": 0.3}, (), "doubted", "Raise --threshold"),
+        ({"held_out": 2, "recall": 0.0}, (), "mixed", "Correct"),
+    ],
+)
+def test_verdicts_follow_real_boxes_first_and_then_the_signs_that_need_none(changes, real, level, advice):
+    entry = ClassInfo("fish", [], {}, 200, 150, 0.5, 16, precision=0.9, recall=0.8, agreement=0.9, confidence=0.85)
+    verdict = judge(replace(entry, **changes), *real)
+    assert verdict.level == level
+    assert advice in verdict.advice
 
 
-def test_a_typical_size_is_the_median_of_each_photos_best_box(tmp_path):
-    def photo(side):
-        boxes = [TrainingBox(3, [0, 0, 2 * side, side], 0.9, False), TrainingBox(3, [0, 0, 2, 1], 0.1, False)]
-        return BoxedPhoto("a.jpg", tmp_path, (200, 100), [], [3], False, boxes)
-
-    assert typical_sizes(map(photo, (10, 20, 90))) == {3: pytest.approx(0.2)}
+def test_a_run_that_has_learned_agrees_with_its_lessons_and_one_that_has_not_does_not(small_run, odd_run):
+    learned, untrained = (RunFolder(path).info().classes for path in (small_run, odd_run[0] / "run"))
+    assert min(entry.agreement for entry in learned) > 0.7
+    assert not {"good", "promising"} & {judge(replace(entry, mentions=99)).level for entry in untrained}
 
 
 def test_loss_curves_survive_a_resumed_and_a_killed_training(tmp_path):

@@ -12,7 +12,6 @@ import onnxruntime
 from capdet_d2 import Detector, text
 from capdet_d2.evaluation.metrics import score_detections
 from capdet_d2.export.onnx_model import export_onnx
-from capdet_d2.outputs.training_boxes import read_training_boxes
 from capdet_d2.readers import Photo, load_photo
 from capdet_d2.report import verdicts
 from capdet_d2.storage.run_folder import RunFolder
@@ -50,11 +49,7 @@ def _percent_true(flags: np.ndarray) -> float:
 
 def class_verdicts(run: RunFolder) -> dict[str, str]:
     """What the report says of each class without real boxes."""
-    sizes = verdicts.typical_sizes(read_training_boxes(run))
-    return {
-        entry.name: verdicts.LEVELS[verdicts.judge(entry, sizes.get(label, 0)).level]
-        for label, entry in enumerate(run.info().classes)
-    }
+    return {entry.name: verdicts.LEVELS[verdicts.judge(entry).level] for entry in run.info().classes}
 
 
 def foreign_photos(run: RunFolder, datasets: Sequence[Dataset]) -> dict[str, float]:
