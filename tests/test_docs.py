@@ -44,7 +44,7 @@ def home(tiny_settings, tmp_path_factory):
         patch.setitem(sys.modules, "openvino_telemetry", None)
         patch.chdir(folder)
         for name, count, seed in (("photos", 20, 0), ("new", 3, 1)):
-            write_scenes(folder / "drawn" / name, count, seed, "products")
+            write_scenes(folder / "drawn" / name, count, seed)
             (folder / "drawn" / name / "images").rename(name)
         for source, name in {"classes.txt": "classes.txt", "instances.json": "corrected.json"}.items():
             shutil.copy(folder / "drawn/photos" / source, name)

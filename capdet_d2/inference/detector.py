@@ -192,7 +192,7 @@ class Detector(Predictor[Result]):
             words: Classes, or frequent words of the training captions.
 
         Example:
-            maps = detector.view("photo.jpg", ["zorbix"]).maps  # [words, rows, columns]
+            maps = detector.view("photo.jpg", ["fish"]).maps  # [words, rows, columns]
         """
         (crop,) = self._load(photo)
         return self._view(crop, self._encode(crop), self._word_indices(words))

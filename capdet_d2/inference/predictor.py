@@ -100,7 +100,7 @@ class Predictor(ABC, Generic[Found]):
             frame_step: Read only every Nth frame of a video.
 
         Example:
-            for found in detector.predict("new", threshold={"zorbix": 0.6}, masks=True):
+            for found in detector.predict("new", threshold={"fish": 0.6}, masks=True):
                 print(found.path, found.rows())
         """
         findings = self._search(photos, classes, threshold, tiles, masks, track, frame_step, is_kept=True)
