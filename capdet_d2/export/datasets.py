@@ -171,4 +171,5 @@ def _write_yolo(folder: Path, splits: dict[str, list[BoxedPhoto]], names: Sequen
     if not splits["val"]:  # There is only one photo, and Ultralytics refuses an empty split.
         places["val"] = places["train"]
     write_text(folder / "classes.txt", "".join(f"{' '.join(name.split())}\n" for name in names))
-    write_text(folder / "data.yaml", yaml.safe_dump(places | {"nc": len(names), "names": list(names)}, sort_keys=False))
+    count = {} if layout.has_split_folders else {"nc": len(names)}  # Old trainers need it. CVAT takes it for a split.
+    write_text(folder / "data.yaml", yaml.safe_dump({**places, **count, "names": list(names)}, sort_keys=False))

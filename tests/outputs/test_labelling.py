@@ -62,6 +62,7 @@ def test_datasets_hold_the_predictions(capdet, small_run, detector, val_scenes, 
     results = {found.path.name: found for found in detector.predict(photos, masks=True)}
     coco, yolo = tmp_path / "coco/dataset", tmp_path / "yolo/dataset"
     settings, seen = yaml.safe_load((yolo / "data.yaml").read_text()), []
+    assert set(settings) == {"train", "val", "names"}  # CVAT takes any other key for a split.
     for split in ("train", "val"):
         annotations, force_masks = coco / f"annotations/instances_{split}.json", bool(flags)
         as_coco = supervision.DetectionDataset.from_coco(str(coco / "images" / split), str(annotations), force_masks)
