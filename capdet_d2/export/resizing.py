@@ -23,9 +23,10 @@ def as_pillow(pixels: Tensor, size: Tensor, mode: str) -> Tensor:
 
 def _weights(source: Any, target: Any, mode: str) -> Tensor:
     """[source, target], with Pillow's filters. In a trace the two lengths are tensors."""
-    scale = torch.ones(1) * source / target
-    sources, targets = (torch.arange(length).float() + 0.5 for length in (source, target))
-    away = (sources[:, None] - targets * scale).abs() / scale.clamp(min=1)
+    # Distances between the pixels' centres are taken in whole numbers, which a runtime in bfloat16 leaves exact.
+    sources, targets = (2 * torch.arange(length) + 1 for length in (source, target))
+    longer = torch.maximum(sources[-1:], targets[-1:]) + 1
+    away = (sources[:, None] * target - targets * source).float().abs() / longer.float()
     if mode == "bilinear":
         weights = (1 - away).clamp(min=0)
     else:

@@ -141,7 +141,7 @@ def _openvino(library: Any, path: Path, threads: int) -> _Session:
     model = core.read_model(path)
     keys = [key for key in _METADATA if model.has_rt_info(["framework", key])]
     metadata = {key: model.get_rt_info(["framework", key]).astype(str) for key in keys}
-    # Left to itself it takes bfloat16 where it can, which is too coarse for boxes and scores.
+    # Left to itself it takes bfloat16 where it can, and results would differ from machine to machine.
     compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads})
     return _Session(metadata, lambda image: compiled(image, share_inputs=False).to_tuple())
 

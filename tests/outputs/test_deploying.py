@@ -56,6 +56,18 @@ def test_a_runtime_finds_the_detector_s_boxes_and_masks(packed, exact, lone_obje
         assert (found.masks != expected.pred_masks.numpy()).sum() < 0.03 * found.masks.sum()
 
 
+def test_openvino_s_own_choice_of_precision_finds_the_same_objects(packed, exact, lone_object):
+    import openvino
+
+    photo = np.array(Image.open(lone_object[0]).resize((1200, 900)))
+    boxes, scores, labels, _ = openvino.compile_model(packed / "model.onnx", "CPU")(photo).to_tuple()
+    (expected,) = exact.predict(photo)
+    assert (labels[0], scores[0]) == pytest.approx(
+        (expected.pred_classes[0].item(), expected.scores[0].item()), abs=0.05
+    )
+    assert boxes[0] == pytest.approx(expected.pred_boxes.tensor[0].numpy(), abs=15)
+
+
 def test_a_size_fixes_every_shape(capdet, small_run, exact, lone_object, tmp_path):
     capdet("export", small_run, "--format", "onnx", "--size", "400x300", "--output", tmp_path)
     graph = onnx.load(tmp_path / "model.onnx").graph
