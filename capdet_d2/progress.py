@@ -2,26 +2,34 @@
 
 import sys
 
-from detectron2.utils import comm
 from tqdm import tqdm
+
+_BAR = "{desc:<16}{percentage:3.0f}% |{bar:24}| {n}/{total}, {elapsed} spent, {remaining} left{postfix}"
+_ENDLESS = "{desc:<16}{n}, {elapsed} spent{postfix}"
 
 
 def say(text: str) -> None:
     """Tell the user, once however many processes there are."""
-    if comm.is_main_process():
+    if _is_main_process():
         tqdm.write(text, file=sys.stderr)
 
 
-def progress_bar(name: str, total: int, *, done: int = 0) -> tqdm:
-    """A bar with the time left. Quick work shows none, and a log file gets a line every half minute."""
+def progress_bar(name: str, total: int | None, *, done: int = 0) -> tqdm:
+    """A bar with the time left, given a `total`. Quick work shows none, and a log gets a line every half minute."""
     return tqdm(
         desc=name,
         total=total,
         initial=done,
-        disable=not comm.is_main_process(),
+        disable=not _is_main_process(),
         delay=1,
-        mininterval=0.2 if sys.stderr.isatty() else 30,
+        mininterval=0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30,
         maxinterval=60,
         smoothing=0.05,
-        bar_format="{desc:<16}{percentage:3.0f}% |{bar:24}| {n}/{total}, {elapsed} spent, {remaining} left{postfix}",
+        bar_format=_ENDLESS if total is None else _BAR,
     )
+
+
+def _is_main_process() -> bool:
+    """An ONNX file runs without Detectron2, and in one process."""
+    comm = sys.modules.get("detectron2.utils.comm")
+    return comm is None or comm.is_main_process()

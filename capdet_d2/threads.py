@@ -1,12 +1,13 @@
 """Work that runs ahead of a loop, or side by side."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
 import torch
+
+from capdet_d2.prefetch import run_ahead
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -17,14 +18,7 @@ def prefetched(function: Callable[[Item], Result], items: Iterable[Item], ahead:
     """`map`, with a few results computed ahead in threads, so that decoding overlaps the model."""
     # A new thread would otherwise use the first GPU, whichever is this process's.
     device = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
-    with ThreadPoolExecutor(ahead, initializer=torch.cuda.set_device, initargs=(device,)) as pool:
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    yield from run_ahead(function, items, ahead, partial(torch.cuda.set_device, device))
 
 
 def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

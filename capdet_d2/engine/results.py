@@ -1,8 +1,11 @@
 """Measures a trained detector on the held-out photos, and writes the run folder."""
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from detectron2.config import CfgNode
@@ -26,6 +29,8 @@ from capdet_d2.storage.files import write_json, write_text
 from capdet_d2.storage.records import read_stored, write_record
 from capdet_d2.storage.run_folder import ClassInfo, RunFolder, RunInfo
 from capdet_d2.storage.stages import gather_shares, own_share
+
+TYPICAL_SCORE = 0.8  # Of a photo's best box for a class.
 
 
 def write_results(run: RunFolder, key: str, trainer: Trainer, prepared: Prepared) -> None:
@@ -104,7 +109,7 @@ def _describe_classes(prepared: Prepared) -> list[ClassInfo]:
 
 def _pseudo_boxes(prepared: Prepared) -> dict[str, object]:
     """A COCO file whose images also have their path, captions and labels. Only pseudo boxes have a score."""
-    images, boxes = [], []
+    images, boxes, powers = [], [], _score_powers(prepared.dicts)
     for entry, own, is_held_out in zip(prepared.photos.entries, prepared.dicts, prepared.held_out, strict=True):
         photo = entry.photo
         images.append(
@@ -112,12 +117,20 @@ def _pseudo_boxes(prepared: Prepared) -> dict[str, object]:
             | {"path": str(photo.path), "source_id": photo.image_id, "captions": photo.captions}
             | {"labels": [label + 1 for label in own["present"]], "held_out": bool(is_held_out)}
         )
-        boxes.append([_coco_box(box) for box in own["annotations"] if not is_alternative(box)])
+        boxes.append([_coco_box(box, powers) for box in own["annotations"] if not is_alternative(box)])
     return coco_file(images, boxes, dict(enumerate(prepared.classes, 1)))
 
 
-def _coco_box(box: dict) -> CocoBox:
+def _score_powers(photos: Sequence[dict]) -> dict[int, float]:
+    """By class, the power that puts weighed pseudo boxes on the detector's scale, so that its thresholds fit them."""
+    best = defaultdict(list)
+    for box in (box for photo in photos for box in photo["annotations"] if box.get("weight") == 1):
+        best[box["category_id"]].append(box["score"])
+    return {label: math.log(TYPICAL_SCORE) / math.log(min(median(own), TYPICAL_SCORE)) for label, own in best.items()}
+
+
+def _coco_box(box: dict, powers: dict[int, float]) -> CocoBox:
     segmentation = box.get("segmentation") if box.get("outlined", True) else None
-    score = round(box["score"], 4) if "score" in box else None
+    score = round(box["score"] ** powers.get(box["category_id"], 1), 4) if "score" in box else None
     bbox = [round(side, 2) for side in box["bbox"]]
     return CocoBox(box["category_id"] + 1, bbox, bool(box["iscrowd"]), score, segmentation)

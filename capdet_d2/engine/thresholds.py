@@ -14,7 +14,8 @@ LOWEST = 0.2
 CHOICES = np.arange(LOWEST, 0.9, 0.01)
 UNMEASURED = 0.45
 TRUSTED_AT = 20  # With this many held-out photos, a class's own best threshold counts as much as the common one.
-NEARLY_BEST = 0.95  # Of the best F1. The middle of such thresholds moves less with the photos than the best does.
+PSEUDO_MISS_COST = 2.0  # Pseudo boxes skip many objects, so many detections that they call false are not.
+NEARLY_BEST = 0.95  # Of the best F-score. The middle of such thresholds moves less with the photos than the best does.
 
 
 class Measured(NamedTuple):
@@ -45,19 +46,22 @@ def measure_classes(found: Sequence[Instances], photos: Sequence[dict[str, Any]]
     for best, own in zip(best_scores, found, strict=True):
         np.maximum.at(best, own.pred_classes.numpy(), own.scores.numpy())
     by_class = matches_by_class(found, photos, labels.shape[1])
-    common = _best_threshold(Matches.join(by_class), UNMEASURED)
+    is_pseudo = any("score" in box for photo in photos for box in photo["annotations"])
+    miss_cost = PSEUDO_MISS_COST if is_pseudo else 1.0
+    common = _best_threshold(Matches.join(by_class), miss_cost, UNMEASURED)
     measured = []
     for matches, own_scores, own_labels in zip(by_class, best_scores.T, labels.T, strict=True):
         count = int((own_labels == PRESENT).sum())
         trust = count / (count + TRUSTED_AT)
-        threshold = round(trust * _best_threshold(matches, common) + (1 - trust) * common, 3)
+        threshold = round(trust * _best_threshold(matches, miss_cost, common) + (1 - trust) * common, 3)
         hits, false_alarms = (int((own_scores[own_labels == value] >= threshold).sum()) for value in (PRESENT, ABSENT))
         precision = hits / (hits + false_alarms) if hits + false_alarms else None
         measured.append(Measured(threshold, count, precision, hits / count if count else None))
     return measured
 
 
-def _best_threshold(matches: Matches, fallback: float) -> float:
-    """The threshold at which the boxes shown have the best F1."""
-    f1 = np.array([matches.at(threshold).f1 for threshold in CHOICES])
-    return float(np.median(CHOICES[f1 >= NEARLY_BEST * f1.max()])) if f1.any() else fallback
+def _best_threshold(matches: Matches, miss_cost: float, fallback: float) -> float:
+    """The threshold at which the boxes shown have the best F-score. A miss counts as `miss_cost` false alarms."""
+    right, shown, true = np.array([matches.at(threshold) for threshold in CHOICES]).T
+    merit = right / np.maximum(shown + miss_cost * true, 1)
+    return float(np.median(CHOICES[merit >= NEARLY_BEST * merit.max()])) if merit.any() else fallback

@@ -8,7 +8,6 @@ from typing import Any, Literal, NamedTuple
 
 import yaml
 
-from capdet_d2.console import progress_bar
 from capdet_d2.data.coco_format import CocoBox, coco_file
 from capdet_d2.errors import CapdetError
 from capdet_d2.export.metadata import without_metadata
@@ -17,6 +16,7 @@ from capdet_d2.messages import describe_skipped
 from capdet_d2.outputs.places import discard, distinct_stems
 from capdet_d2.outputs.training_boxes import BoxedPhoto
 from capdet_d2.prefetch import run_ahead
+from capdet_d2.progress import progress_bar
 from capdet_d2.readers import Skipped, UnreadablePhoto, load_photo
 from capdet_d2.readers.photos import open_photo, photo_orientation
 from capdet_d2.storage.files import write_json, write_text, writing_to

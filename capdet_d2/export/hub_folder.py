@@ -11,13 +11,13 @@ from detectron2.config import CfgNode
 
 from capdet_d2 import __version__
 from capdet_d2.config_files import dump_config
-from capdet_d2.console import say
 from capdet_d2.errors import CapdetError
 from capdet_d2.evaluation.scoring import saved_evaluation
 from capdet_d2.export.onnx_model import write_onnx
 from capdet_d2.inference.detector import PACKED_ENCODER, Detector
 from capdet_d2.inference.onnx_detector import ONNX_FILE
 from capdet_d2.outputs.places import check_replaceable, discard
+from capdet_d2.progress import say
 from capdet_d2.storage.files import writing_to
 from capdet_d2.storage.ownership import DRAFT, Manifest
 from capdet_d2.storage.run_folder import FORMAT, RunFolder, RunInfo

@@ -13,7 +13,6 @@ import torch
 from PIL import Image
 
 from capdet_d2 import __version__
-from capdet_d2.console import say
 from capdet_d2.encoders.store import DECODE_AT_LEAST
 from capdet_d2.errors import CapdetError
 from capdet_d2.export.graph import PhotoToBoxes
@@ -21,6 +20,7 @@ from capdet_d2.extras import optional
 from capdet_d2.inference.detector import Detector
 from capdet_d2.inference.onnx_detector import ONNX_FILE, OnnxDetector
 from capdet_d2.outputs.places import check_replaceable, discard, manifest_for_file
+from capdet_d2.progress import say
 from capdet_d2.scenes.backdrops import draw_backdrop
 from capdet_d2.storage.files import atomic_path
 from capdet_d2.storage.run_folder import RunFolder

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from capdet_d2.console import say
 from capdet_d2.export.datasets import DatasetKind, Exported, Layout, check_dataset, coco_content, write_dataset
 from capdet_d2.inference.predictor import check_threshold
 from capdet_d2.outputs.places import check_replaceable, discard, manifest_for_file
 from capdet_d2.outputs.training_boxes import BoxedPhoto, read_training_boxes
+from capdet_d2.progress import say
 from capdet_d2.storage.files import write_json
 from capdet_d2.storage.ownership import Manifest
 from capdet_d2.storage.run_folder import RunFolder

@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from PIL import Image
 
-from capdet_d2.console import say
 from capdet_d2.errors import CapdetError
 from capdet_d2.inference.objects import Objects, Origin, PhotoLike
 from capdet_d2.inference.tracking import FAINT_SHARE, Tracker
 from capdet_d2.messages import Skipped, describe_skipped, examples
 from capdet_d2.outputs.sources import Source, find_sources, is_one_photo
 from capdet_d2.outputs.video import Video
+from capdet_d2.progress import say
 from capdet_d2.readers import UnreadablePhoto
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path, PurePosixPath
 
-from capdet_d2.console import say
 from capdet_d2.errors import CapdetError
+from capdet_d2.progress import say
 from capdet_d2.readers.names import fold
 from capdet_d2.storage.ownership import Manifest
 

@@ -12,7 +12,6 @@ from typing import Any
 
 from PIL import Image
 
-from capdet_d2.console import progress_bar, say
 from capdet_d2.errors import CapdetError
 from capdet_d2.export.datasets import DatasetKind, Layout, check_dataset, write_dataset
 from capdet_d2.inference.objects import Origin, coco_bboxes
@@ -28,6 +27,7 @@ from capdet_d2.outputs.sources import Source
 from capdet_d2.outputs.tables import COUNTS, PREDICTIONS, TRACKS, Tables, open_tables, write_tracks
 from capdet_d2.outputs.video import USUAL_RATE, Video, write_video
 from capdet_d2.prefetch import run_ahead
+from capdet_d2.progress import progress_bar, say
 from capdet_d2.readers import Skipped, UnreadablePhoto
 from capdet_d2.storage.files import atomic_path
 from capdet_d2.storage.ownership import DRAFT, Manifest

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from capdet_d2.console import say
 from capdet_d2.errors import CapdetError
 from capdet_d2.messages import counted, examples
 from capdet_d2.outputs.places import distinct_stems
+from capdet_d2.progress import say
 from capdet_d2.readers.folders import is_photo_name, list_files
 from capdet_d2.storage.ownership import written_by_us
 

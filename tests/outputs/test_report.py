@@ -1,27 +1,12 @@
 import json
-import os
 import shutil
 from dataclasses import replace
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from capdet_d2.report.charts import loss_charts
 from capdet_d2.report.verdicts import judge
 from capdet_d2.storage.run_folder import ClassInfo, RunFolder
-
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if program is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs one of {', '.join(BROWSERS)} on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=program, args=["--disable-gpu", "--disable-background-networking"]
-        )
 
 
 @pytest.fixture
