@@ -1,6 +1,8 @@
 # No part of this was trained on boxes or masks. Faster R-CNN with the factorized head learns from the maps' own
 # objects, which also join its detections.
 _BASE_: base.yaml
+TEST:
+  DETECTIONS_PER_IMAGE: 1000
 CAPDET:
   ENCODER:
     MIDDLE_LAYERS: [8]

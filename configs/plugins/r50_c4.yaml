@@ -1,6 +1,8 @@
 # Detectron2's R50-C4 with the factorized head. The other ResNet configs start from this one.
 VERSION: 2
 SEED: 0
+TEST:
+  DETECTIONS_PER_IMAGE: 1000
 MODEL:
   META_ARCHITECTURE: GeneralizedRCNN
   # timm's ResNets stride in the 3x3 convolution, and take RGB with ImageNet's statistics.
