@@ -198,7 +198,9 @@ def test_a_script_named_like_the_command_gets_the_parts(tmp_path):
     assert python(tmp_path / "capdet.py").stdout == "True\n"
 
 
-@pytest.mark.parametrize("code", ["import capdet_d2", f"import runpy; runpy.run_path({CAPDET!r}, run_name='__main__')"])
+@pytest.mark.parametrize(
+    "code", ["from capdet_d2 import Detector", f"import runpy; runpy.run_path({CAPDET!r}, run_name='__main__')"]
+)
 def test_without_detectron2_the_message_says_how_to_get_it(code):
     hidden = "import sys; sys.modules['detectron2'] = None; "
     result = python("-c", hidden + code, "train", "--images", "a", "--output", "b")
