@@ -124,13 +124,15 @@ def _pseudo_boxes(prepared: Prepared) -> dict[str, object]:
 def _score_powers(photos: Sequence[dict]) -> dict[int, float]:
     """By class, the power that puts weighed pseudo boxes on the detector's scale, so that its thresholds fit them."""
     best = defaultdict(list)
-    for box in (box for photo in photos for box in photo["annotations"] if box.get("weight") == 1):
+    for box in (box for photo in photos for box in photo["annotations"] if box.get("weight") == 1 and box["score"] > 0):
         best[box["category_id"]].append(box["score"])
     return {label: math.log(TYPICAL_SCORE) / math.log(min(median(own), TYPICAL_SCORE)) for label, own in best.items()}
 
 
 def _coco_box(box: dict, powers: dict[int, float]) -> CocoBox:
     segmentation = box.get("segmentation") if box.get("outlined", True) else None
-    score = round(box["score"] ** powers.get(box["category_id"], 1), 4) if "score" in box else None
+    score = box.get("score")
+    if score is not None:
+        score = round(score ** powers.get(box["category_id"], 1) if score > 0 else score, 4)
     bbox = [round(side, 2) for side in box["bbox"]]
     return CocoBox(box["category_id"] + 1, bbox, bool(box["iscrowd"]), score, segmentation)

@@ -28,7 +28,8 @@ def pseudo_annotations(found: Mapping[str, torch.Tensor], size: tuple[int, int],
         bbox = [left, top, right - left, bottom - top]
         own = {"category_id": label, "bbox": bbox, "bbox_mode": BoxMode.XYWH_ABS, "score": score, "iscrowd": 0}
         if sure_above:
-            own["weight"] = (score / float(scores[classes == label].max().clamp(min=1e-6))) ** 2
+            best = float(scores[classes == label].max())  # Some criteria give scores below 0.
+            own["weight"] = 1.0 if score == best else (score / best) ** 2 if score > 0 else 0.0
             rivals = [
                 i for i, other in enumerate(annotations) if other["category_id"] == label and not other["iscrowd"]
             ]

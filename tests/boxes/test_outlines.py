@@ -28,3 +28,9 @@ def test_weak_and_nested_pseudo_boxes_are_only_alternatives():
     assert [box["weight"] for box in annotations] == pytest.approx([1, 49 / 64, 36 / 64, 1, 4 / 9])
     assert annotations[2]["bbox"] == [100, 0, 100, 100]
     assert not any(box["iscrowd"] for box in pseudo_annotations(found, (200, 100), sure_above=0))
+
+
+def test_scores_below_zero_leave_each_class_its_best_box():
+    boxes = torch.tensor([[0, 0, 0.4, 1], [0.5, 0, 1, 1]]).repeat(2, 1)
+    found = {"boxes": boxes, "scores": torch.tensor([0.3, -0.1, -0.2, -0.9]), "classes": torch.tensor([0, 0, 1, 1])}
+    assert [box["weight"] for box in pseudo_annotations(found, (9, 9), sure_above=0.5)] == [1, 0, 1, 0]
