@@ -28,4 +28,4 @@ def test_captions_alone_teach_it_to_find_objects_in_new_scenes(small_run, val_sc
     untrained = Detector.load(train(tiny_config()).path)
     assert ap50(untrained, val_scenes) < 15
     score = ap50(Detector.load(small_run), val_scenes)
-    assert score > 50
+    assert score > 90
