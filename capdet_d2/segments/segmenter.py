@@ -31,6 +31,8 @@ class Segmenter:
 
     def __init__(self, source: HubModel, side: int, dtype: torch.dtype, device: torch.device) -> None:
         self.source, self.side, self.dtype, self.device = source, side, dtype, device
+        # At once, since loading changes torch's default dtype for a moment, and photos are later segmented in threads.
+        self.model = self._load()
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -40,8 +42,7 @@ class Segmenter:
     def embedding_bytes(self) -> int:
         return 4 * self.side**2
 
-    @cached_property
-    def model(self) -> Any:
+    def _load(self) -> Any:
         from transformers import Sam2Config, Sam2Model
 
         config = self.source.load(Sam2Config.from_pretrained)

@@ -1,9 +1,12 @@
 import shutil
+from functools import partial
+from threading import current_thread, main_thread
 
 import pytest
 import torch
 
 from capdet_d2 import prepare
+from capdet_d2.segments import segmenter
 from capdet_d2.storage.files import cache_dir
 from capdet_d2.storage.stages import PhotoStage, Stage
 
@@ -81,3 +84,13 @@ def test_the_default_pseudo_boxes_decode_no_photo(tiny_config, monkeypatch):
     shutil.rmtree(cache_dir() / "pseudo-boxes")
     monkeypatch.setattr("capdet_d2.encoders.store.load_photo", lambda *_, **__: pytest.fail("a photo was decoded"))
     assert boxes(prepare(tiny_config())) == boxes(first)
+
+
+def test_the_segmenter_is_loaded_before_photos_run_side_by_side(tiny_config, monkeypatch, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    load, threads = segmenter.Segmenter._load, []
+    monkeypatch.setattr(segmenter.Segmenter, "_load", lambda own: threads.append(current_thread()) or load(own))
+    segmenter._shared_segmenter.cache_clear()
+    prepare(tiny_config())
+    assert threads == [main_thread()]
