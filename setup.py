@@ -10,7 +10,7 @@ setup(
     package_dir={"capdet_d2.configs": "configs"},
     package_data={
         "capdet_d2.configs": ["*.yaml", "*/*.yaml", "*/*.py"],
-        "capdet_d2": ["**/*.html", "**/*.md", "py.typed"],
+        "capdet_d2": ["**/*.html", "**/*.css", "**/*.js", "**/*.md", "py.typed"],
     },
     # Installing must not disturb a working Detectron2, which is not on PyPI. So no bound here moves the PyTorch that
     # it was compiled for, and OpenCV, whose four packages overwrite each other, is an extra.
@@ -43,6 +43,8 @@ setup(
         "regex",
         "contourpy",
         "jinja2",
+        "flask>=3.1",
+        "waitress>=3.0.1",
         "matplotlib>=3.7",
         "defusedxml",
         "onnx>=1.16",

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from capdet_d2 import NO_DETECTRON2, __version__, has_detectron2
 from capdet_d2.errors import CapdetError
 
-COMMANDS = ("check", "train", "predict", "evaluate", "report", "export", "vocabulary", "demo", "prior")
+COMMANDS = ("check", "train", "update", "predict", "evaluate", "report", "export", "vocabulary", "demo", "prior")
 
 
 def build_parser() -> argparse.ArgumentParser:

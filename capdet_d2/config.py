@@ -48,6 +48,8 @@ def _defaults() -> CfgNode:
     c = CfgNode()
     # auto, float32 or bfloat16. auto is bfloat16 where the processor has it.
     c.PRECISION = "auto"
+    # What computes the model on a CPU: auto, torch or openvino. auto is the quickest that is installed and fits.
+    c.RUNTIME = "auto"
     # Datasets to register, each a mapping with a name, `images`, and `captions` and `classes` or `boxes`.
     c.DATASETS = []
     # The names of the model's classes. Training sets them.
@@ -68,6 +70,8 @@ def _defaults() -> CfgNode:
     c.ENCODER.INSTANCE_HEADS = [[9, 0], [9, 3]]
     # Multiplies those heads' logits, for an encoder whose attention is more spread out.
     c.ENCODER.INSTANCE_SHARPNESS = 1.0
+    # How many of its last layers were trained with the detector. Training sets it, from CAPDET.GPU.
+    c.ENCODER.TRAINED_LAYERS = 0
     # The feature store's cap in GB. Past it, features are computed each time that they are needed.
     c.ENCODER.STORE_GB = 20.0
 
@@ -225,6 +229,14 @@ def _defaults() -> CfgNode:
     # and of the class's presence in the photo.
     c.HEAD.MAP_POWER = 0.5
     c.HEAD.PRESENCE_POWER = 1.0
+
+    # What a GPU adds to the dense head's training.
+    c.GPU = CfgNode()
+    # Draw and encode new views in each step, in place of stored ones.
+    c.GPU.FRESH_VIEWS = True
+    # With fresh views, also train this many of the encoder's last layers.
+    c.GPU.TRAINED_LAYERS = 6
+    c.GPU.IMS_PER_BATCH = 16
 
     c.TRAIN = CfgNode()
     # With SOLVER.MAX_ITER 0, training makes this many passes over the photos and views, and at least these steps.

@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from capdet_d2.readers import ClassName, Collection, ReadOptions
 
 
-def add_input_arguments(parser: argparse.ArgumentParser) -> None:
+def add_input_arguments(parser: argparse.ArgumentParser, needs_images: bool = True) -> None:
     group = parser.add_argument_group("photos and captions")
-    group.add_argument("--images", type=Path, required=True, metavar="DIR", help="folder of photos or of .tar shards")
+    group.add_argument("--images", type=Path, required=needs_images, metavar="DIR", help="photos, or .tar shards")
     group.add_argument("--captions", type=Path, metavar="FILE", help="captions or tags (default: found in --images)")
     group.add_argument("--image-column", metavar="NAME", help="the column that names the photo")
     group.add_argument("--caption-column", metavar="NAME", help="the captions or tags; several as A,B or A..Z")

@@ -12,6 +12,7 @@ from detectron2.config import CfgNode
 
 from capdet_d2.config_files import load_config
 from capdet_d2.errors import CapdetError
+from capdet_d2.storage.corrections import CORRECTIONS
 from capdet_d2.storage.files import write_json
 from capdet_d2.storage.migrations import FORMAT as FORMAT
 from capdet_d2.storage.migrations import upgrade
@@ -42,6 +43,11 @@ class ClassInfo:
     agreement: float | None = None
     confidence: float | None = None
     confused: bool = False  # Captions cannot tell it from another class, or from the background.
+    real_boxes: int = 0  # Those of `pseudo_boxes` that the user gave or confirmed.
+    # On held-out photos with complete real boxes: their boxes of the class, and how the boxes shown match them.
+    checked_boxes: int = 0
+    box_precision: float | None = None
+    box_recall: float | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,7 @@ class RunFolder:
         self.model_file = self.path / "model.safetensors"
         self.maps_file = self.path / "maps.safetensors"
         self.pseudo_boxes_file = self.path / "pseudo_boxes.json"
+        self.corrections_file = self.path / CORRECTIONS
         self.classes_file = self.path / "classes.txt"
         self.log_file = self.path / "log.txt"
         self.metrics_file = self.path / "metrics.json"
