@@ -73,6 +73,14 @@ def register_box_dataset(
     for box in coco["annotations"]:
         own = {"bbox_mode": BoxMode.XYWH_ABS, "category_id": numbers[box["category_id"]]}
         dicts[box["image_id"]]["annotations"].append(box | own)
+    for own, entry in zip(dicts.values(), collection.photos, strict=True):
+        if not entry.complete:
+            own["complete"] = False
+        if entry.rejected:
+            own["rejected"] = [
+                {"bbox": box.xywh, "bbox_mode": BoxMode.XYWH_ABS, "category_id": numbers[box.category_id], "iscrowd": 0}
+                for box in entry.rejected
+            ]
     # Detectron2's evaluator reads the truth from a file.
     json_file = cache_dir() / "instances" / f"{digest(coco)}.json"
     write_json(json_file, coco)

@@ -28,8 +28,12 @@ class LabelledBox:
 
 @dataclass(frozen=True, slots=True)
 class BoxedPhoto:
+    """Only in a `complete` photo does a thing without a box count as background."""
+
     photo: Photo
     boxes: list[LabelledBox]
+    complete: bool = True
+    rejected: list[LabelledBox] = field(default_factory=list)  # Known to be wrong.
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class BoxedCollection:
         """What is used, and what is skipped and why."""
         count = sum(len(entry.boxes) for entry in self.photos)
         lines = [f"Using {count:,} box{'' if count == 1 else 'es'} on {counted(len(self.photos), 'photo')}."]
-        if empty := sum(not entry.boxes for entry in self.photos):
+        if empty := sum(entry.complete and not entry.boxes for entry in self.photos):
             lines.append(f"Kept as negatives: {counted(empty, 'photo')} without a box.")
         return "\n".join(lines + self.splits.notes + describe_skipped(self.skipped))
 
@@ -58,6 +62,8 @@ class Drawing:
     stated_size: tuple[int | str, int | str] = ("", "")
     image_id: int | None = None
     split: str | None = None
+    complete: bool = True
+    rejected: list[LabelledBox] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,8 @@ def read_boxes(
         if (boxes := upright_boxes(drawing, photo)) is None:
             skipped.append(Skipped(file_name, "boxes were drawn on a copy of another size (fix width and height)"))
             continue
-        boxed.setdefault(path, BoxedPhoto(photo, [])).boxes.extend(box for box in boxes if box.overlaps(photo))
+        entry = boxed.setdefault(path, BoxedPhoto(photo, [], drawing.complete, drawing.rejected))
+        entry.boxes.extend(box for box in boxes if box.overlaps(photo))
         skipped += [Skipped(file_name, "box has no area inside the photo") for box in boxes if not box.overlaps(photo)]
     skipped += read.skipped
     if not boxed:

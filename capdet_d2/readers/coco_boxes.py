@@ -17,17 +17,30 @@ from capdet_d2.readers.text_files import read_json
 def read_coco_boxes(path: Path, encoding: str | None) -> Drawings:
     data = read_json(path, encoding)
     names, categories, splits = coco_images(data, path), _categories(data, path), coco_splits(data)
-    boxes = defaultdict(list)
-    for number, annotation in enumerate(coco_list(data, "annotations", path), 1):
-        boxes[coco_id(annotation.get("image_id"))].append(_box(annotation, categories, f"{path}, annotation {number}"))
-    stated = {coco_id(own["id"]): (coco_id(own.get("width")), coco_id(own.get("height"))) for own in data["images"]}
+    boxes = _by_photo(data, "annotations", categories, path)
+    rejected = _by_photo(data, "rejected", categories, path) if "rejected" in data else defaultdict(list)
     drawings = [
-        Drawing(name, boxes[key], False, stated[key], key if isinstance(key, int) else None, splits.get(key))
-        for key, name in names.items()
+        Drawing(
+            names[key],
+            boxes[key],
+            stated_size=(coco_id(image.get("width")), coco_id(image.get("height"))),
+            image_id=key if isinstance(key, int) else None,
+            split=splits.get(key),
+            complete=image.get("complete") is not False,
+            rejected=rejected[key],
+        )
+        for key, image in {coco_id(image["id"]): image for image in data["images"]}.items()
     ]
     skipped = [Skipped(f"image_id {key}", "box for an id that 'images' lacks") for key in boxes if key not in names]
-    used = {box.category_id for own in boxes.values() for box in own}
+    used = {box.category_id for own in (*boxes.values(), *rejected.values()) for box in own}
     return Drawings(drawings, _without_roots(categories, data, used), _photos_beside(path, names.values()), skipped)
+
+
+def _by_photo(data: Any, key: str, categories: dict[int, str], path: Path) -> dict[int | str, list[LabelledBox]]:
+    boxes = defaultdict(list)
+    for number, annotation in enumerate(coco_list(data, key, path), 1):
+        boxes[coco_id(annotation.get("image_id"))].append(_box(annotation, categories, f"{path}, annotation {number}"))
+    return boxes
 
 
 def _without_roots(categories: dict[int, str], data: dict[str, Any], used: set[int]) -> dict[int, str]:
