@@ -29,6 +29,7 @@ class BoxedPhoto:
     labels: list[int]
     held_out: bool
     boxes: list[TrainingBox] = field(default_factory=list)
+    digest: str = ""  # Of the file's content.
 
     def shares(self, box: TrainingBox) -> list[float]:
         """The box as xyxy shares of the photo."""
@@ -58,6 +59,7 @@ def read_training_boxes(run: "RunFolder", images: Path | None = None) -> list[Bo
                 image["captions"],
                 [classes[label - 1] for label in image["labels"]],
                 image["held_out"],
+                digest=image.get("digest", ""),
             )
         for box in content["annotations"]:
             label, is_crowd = classes[box["category_id"] - 1], bool(box["iscrowd"])
