@@ -10,10 +10,14 @@ Result = TypeVar("Result")
 
 
 def run_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 4, start: Callable[[], None] | None = None
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    ahead: int = 4,
+    start: Callable[[], None] | None = None,
+    threads: int = 0,
 ) -> Iterator[Result]:
-    """`map`, with a few results computed ahead in threads. Each thread calls `start` first."""
-    with ThreadPoolExecutor(ahead, initializer=start) as pool:
+    """`map`, with a few results computed ahead in as many threads, or in `threads`. Each calls `start` first."""
+    with ThreadPoolExecutor(threads or ahead, initializer=start) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))

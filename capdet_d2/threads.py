@@ -14,17 +14,20 @@ Result = TypeVar("Result")
 MOST_SIDE_BY_SIDE = 4  # More would queue for Python's lock.
 
 
-def prefetched(function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 4) -> Iterator[Result]:
+def prefetched(
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 4, threads: int = 0
+) -> Iterator[Result]:
     """`map`, with a few results computed ahead in threads, so that decoding overlaps the model."""
     # A new thread would otherwise use the first GPU, whichever is this process's.
     device = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
-    yield from run_ahead(function, items, ahead, partial(torch.cuda.set_device, device))
+    yield from run_ahead(function, items, ahead, partial(torch.cuda.set_device, device), threads)
 
 
 def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map` for a model on a CPU. Photos side by side, each on its own cores, are quicker than one on all of them."""
     threads, items = torch.get_num_threads(), iter(items)
-    first = list(islice(items, 1 if torch.cuda.is_initialized() else min(threads, MOST_SIDE_BY_SIDE)))
+    has_accelerator = torch.cuda.is_initialized() or (torch.mps.is_available() and torch.mps.current_allocated_memory())
+    first = list(islice(items, 1 if has_accelerator else min(threads, MOST_SIDE_BY_SIDE)))
     if len(first) < 2:
         yield from map(function, chain(first, items))
         return

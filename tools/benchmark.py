@@ -21,8 +21,6 @@ from harness.datasets import Dataset
 from harness.layout import show
 from harness.scoring import headline, training_quality
 
-PEER_PHOTOS = 12
-
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
@@ -45,7 +43,7 @@ def measure(dataset: Dataset, args: argparse.Namespace, work: Path, stock_second
     say(f"{dataset.name}: training with an empty cache")
     cold, rerun = (capdet(*training, *settings, cache=cache) for _ in range(2))
     say(f"{dataset.name}: predicting")
-    owl_seconds = yardsticks.owl_vit_seconds(val.paths[:PEER_PHOTOS], dataset.class_names)
+    owl_seconds = yardsticks.owl_vit_seconds(val.paths, dataset.class_names)
     truth = ["--images", val.images, "--instances", dataset.boxes_file("val")]
     evaluating, evaluation = capdet("evaluate", run.path, *truth, cache=cache), saved_evaluation(run)
     figures = {

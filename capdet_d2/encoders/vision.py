@@ -46,6 +46,13 @@ def to_pixels(photo: Image.Image, height: int, width: int) -> Tensor:
     return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
 
 
+def stack_pixels(photos: Sequence[Tensor], device: torch.device) -> Tensor:
+    """[B, 3, H, W] on `device`, from what `to_pixels` gives. The host does not wait for a GPU to take them."""
+    rows = [own.permute(1, 2, 0) for own in photos]  # As they lie in memory.
+    batch = torch.empty(len(rows), *rows[0].shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
+    return torch.stack(rows, out=batch).to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2)
+
+
 class VisionEncoder:
     """Any transformers or timm image model. Not an nn.Module, so that its weights stay out of checkpoints.
 

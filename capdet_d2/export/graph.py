@@ -10,8 +10,9 @@ from torch.overrides import TorchFunctionMode
 from capdet_d2.boxes.geometry import area
 from capdet_d2.encoders.vision import VisionEncoder, build_encoder
 from capdet_d2.export.resizing import across, as_pillow, down
+from capdet_d2.inference import dense
 from capdet_d2.inference.detector import Detector
-from capdet_d2.modeling import FactorizedDenseHeads, StoredFeatureRCNN
+from capdet_d2.modeling import StoredFeatureRCNN
 
 
 class PhotoToBoxes(nn.Module):
@@ -31,7 +32,7 @@ class PhotoToBoxes(nn.Module):
 
     @property
     def is_dense(self) -> bool:
-        return isinstance(self.model.roi_heads, FactorizedDenseHeads) and self.encoder is not None
+        return dense.is_dense(self.model)
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         size = torch._shape_as_tensor(image)[:2]
@@ -46,14 +47,12 @@ class PhotoToBoxes(nn.Module):
         return found.pred_boxes.tensor[keep], found.scores[keep], found.pred_classes[keep]
 
     def _dense(self, grid: Tensor, size: Tensor) -> tuple[Tensor, ...]:
-        generator, heads = self.model.proposal_generator, self.model.roi_heads
-        features = self.model.backbone(grid)
-        boxes, scores, classes = heads.detect(features, *generator.peaks(*generator.predict(features)))
+        (boxes, scores, classes), features = dense.detect(self.model, grid)
         shares = (boxes[0] / torch._shape_as_tensor(grid)[2:].flip(0).repeat(2)).clamp(0, 1)
-        keep = (scores[0] > heads.least_score) & self.learned[classes[0]] & (area(shares) > 0)
+        keep = (scores[0] > 0) & self.learned[classes[0]] & (area(shares) > 0)
         outputs = [shares * size.flip(0).repeat(2), scores[0] * keep, classes[0]]
         if self.masks:
-            outputs.append(heads.masks(features["features"], boxes)[0].sigmoid())
+            outputs.append(self.model.roi_heads.masks(features, boxes)[0].sigmoid())
         return tuple(outputs) if self.is_fixed else tuple(output[keep] for output in outputs)
 
     def _features(self, encoder: VisionEncoder, pixels: Tensor, size: Tensor) -> dict[str, Tensor]:

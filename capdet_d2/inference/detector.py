@@ -1,7 +1,7 @@
 """A trained detector, for use from Python."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from detectron2.structures import Boxes, Instances
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 import capdet_d2.modeling  # noqa: F401  (registers the parts)
 from capdet_d2.boxes.selection import MASK_SIZE, Selected, View, select_boxes
@@ -24,12 +25,14 @@ from capdet_d2.boxes.views import Viewer
 from capdet_d2.config import for_prediction
 from capdet_d2.config_files import load_config, setting_pairs
 from capdet_d2.encoders.store import DECODE_AT_LEAST
-from capdet_d2.encoders.vision import VisionEncoder, build_encoder
+from capdet_d2.encoders.vision import VisionEncoder, build_encoder, stack_pixels
 from capdet_d2.errors import CapdetError
+from capdet_d2.inference import dense
+from capdet_d2.inference.batches import batch_size, decoded_ahead, in_batches
 from capdet_d2.inference.inputs import image_input, reads_features
 from capdet_d2.inference.objects import Objects, PhotoLike, upright_photo
 from capdet_d2.inference.predictor import Finding, Predictor, Threshold
-from capdet_d2.inference.result import Result, as_objects
+from capdet_d2.inference.result import Result, as_instances, as_objects
 from capdet_d2.inference.tiles import Tile, Tiling, check_tiles, crop, size_of, window_of
 from capdet_d2.maps import MapModel
 from capdet_d2.readers import ReadOptions, UnreadablePhoto, load_photo, photo_size
@@ -51,6 +54,35 @@ class _Crop(NamedTuple):
     @property
     def size(self) -> tuple[int, int]:
         return size_of(self.box)
+
+
+_Loaded = list[_Crop] | UnreadablePhoto
+
+
+class _Stored(NamedTuple):
+    number: int
+    grid: Tensor
+    size: tuple[int, int]
+
+
+class _Query(NamedTuple):
+    """What to look for. `words` and `floors` are each name's index among the maps' words, and its lowest score."""
+
+    names: list[str]
+    words: Tensor
+    floors: np.ndarray
+    is_wanted: np.ndarray  # [classes, names]
+    masks: bool
+
+    def keep(
+        self, boxes: np.ndarray, scores: np.ndarray, classes: np.ndarray, size: tuple[int, int]
+    ) -> tuple[np.ndarray, Objects]:
+        """The rows of the head's detections that answer it, and their objects."""
+        is_found = (scores >= self.floors.min(initial=1)) & (scores > 0) & (boxes[:, 2:] > boxes[:, :2]).all(1)
+        found = np.flatnonzero(is_found)
+        rows, labels = (self.is_wanted[classes[found].astype(int)] & (scores[found, None] >= self.floors)).nonzero()
+        rows = found[rows]
+        return rows, Objects(boxes[rows], scores[rows], labels, self.names, size)
 
 
 class Detector(Predictor[Result]):
@@ -80,6 +112,9 @@ class Detector(Predictor[Result]):
             raise CapdetError(f"{cfg.MODEL.WEIGHTS} does not fit the run's config.yaml. Was either replaced?") from None
         self._tiling = Tiling.of(cfg.CAPDET.TILING)
         self._resize = T.AugmentationList(build_augmentation(cfg, is_train=False))
+        self._batch_size = (
+            batch_size(self.model.device, cfg.CAPDET.ENCODER.PATCHES) if dense.is_dense(self.model) else 1
+        )
 
     @classmethod
     def train(
@@ -163,26 +198,55 @@ class Detector(Predictor[Result]):
         masks: bool | None = None,
     ) -> Iterator[Finding | UnreadablePhoto]:
         check_tiles(tiles)
-        if masks is None:
-            masks = hasattr(getattr(self.model, "roi_heads", None), "mask_head")
-        if masks and not self.cfg.MODEL.MASK_ON:
-            raise CapdetError("This run was trained without masks. Train one with the default config to get them.")
-        names = self._names(classes)
-        words, mapped = self._word_indices(names), self._word_indices(maps)
-        floors = torch.from_numpy(self._floors(names, threshold))
+        query, mapped = self._query(classes, threshold, masks), self._word_indices(maps)
 
-        def load(source: PhotoLike) -> list[_Crop] | UnreadablePhoto:
+        def load(source: PhotoLike) -> _Loaded:
             try:
                 return self._load(source, tiles)
             except UnreadablePhoto as error:
                 return error
 
-        def examine(crops: list[_Crop] | UnreadablePhoto) -> Finding | UnreadablePhoto:
-            if isinstance(crops, UnreadablePhoto):
-                return crops
-            return self._examine(crops, names, words, floors, mapped, bool(masks))
+        def examine(batch: list[Any]) -> list[Any]:
+            return batch if isinstance(batch[0], UnreadablePhoto) else self._examine(batch, query, mapped)
 
-        return side_by_side(examine, prefetched(load, [photos] if isinstance(photos, PhotoLike) else photos))
+        sources = [photos] if isinstance(photos, PhotoLike) else photos
+        if self._batch_size == 1:
+            return side_by_side(lambda loaded: examine([loaded])[0], prefetched(load, sources))
+        return in_batches(examine, decoded_ahead(load, sources), self._batch_size, _shapes, _bytes)
+
+    def detect_stored(
+        self,
+        grids: Iterable[Tensor],
+        sizes: Iterable[tuple[int, int]],
+        threshold: Threshold = None,
+        masks: bool = False,
+        allowed: Tensor | np.ndarray | None = None,
+    ) -> Iterator[Objects]:
+        """Each photo's objects, from features that were encoded before. An accelerator takes them in batches.
+
+        Args:
+            grids: [rows, columns, channels] from the run's encoder, at any resolution and on any device.
+            sizes: Each photo's width and height, which its boxes are given in.
+            threshold: As for `predict`.
+            masks: Also give `box_masks`.
+            allowed: bool [photos, classes]: the only classes that each photo can hold. They then share all of a box's
+                probability. It needs the dense head.
+        """
+        if not reads_features(self.cfg):
+            raise CapdetError("This detector starts from pixels, and cannot read stored features.")
+        if allowed is not None and not dense.is_dense(self.model):
+            raise CapdetError("Only FactorizedDenseHeads can be told which classes a photo holds.")
+        query = self._query(None, threshold, masks)
+
+        def detect(batch: list[_Stored]) -> list[Objects]:
+            stacked = torch.stack([own.grid for own in batch]).to(self.model.device)
+            classes = None if allowed is None else torch.as_tensor(allowed[[own.number for own in batch]])
+            return self._from_grids(stacked, [own.size for own in batch], query, classes)
+
+        stored = (_Stored(number, *pair) for number, pair in enumerate(zip(grids, sizes, strict=True)))
+        if self._batch_size == 1:
+            return side_by_side(lambda own: detect([own])[0], stored)
+        return in_batches(detect, stored, self._batch_size, lambda own: own.grid.shape, lambda own: own.grid.nbytes)
 
     def view(self, photo: PhotoLike, words: Sequence[str]) -> View:
         """Where the model sees each word in a photo, supposing that it is there.
@@ -195,7 +259,7 @@ class Detector(Predictor[Result]):
             maps = detector.view("photo.jpg", ["fish"]).maps  # [words, rows, columns]
         """
         (crop,) = self._load(photo)
-        return self._view(crop, self._encode(crop), self._word_indices(words))
+        return self._view(crop, self._encode([crop])[0].float(), self._word_indices(words))
 
     def ranked_boxes(self, view: View) -> Selected:
         """The boxes that the view's maps give, best first, picked as pseudo boxes are."""
@@ -217,6 +281,16 @@ class Detector(Predictor[Result]):
         model = own or MapModel.from_record(read_stored(Path(self.cfg.CAPDET.MAPS.WEIGHTS)))
         return Viewer(self.cfg, model.to(self.cfg.MODEL.DEVICE))
 
+    def _query(self, classes: Sequence[str] | None, threshold: Threshold, masks: bool | None) -> _Query:
+        if masks is None:
+            masks = hasattr(getattr(self.model, "roi_heads", None), "mask_head")
+        if masks and not self.cfg.MODEL.MASK_ON:
+            raise CapdetError("This run was trained without masks. Train one with the default config to get them.")
+        names = self._names(classes)
+        words, floors = self._word_indices(names), self._floors(names, threshold)
+        is_wanted = (torch.arange(len(self.classes))[:, None] == words) & self.learned[:, None]
+        return _Query(names, words, floors, is_wanted.numpy(), bool(masks))
+
     def _word_indices(self, classes: Sequence[str] | None) -> Tensor:
         names = self._names(classes)
         if set(names) <= self._class_indices.keys():
@@ -235,7 +309,8 @@ class Detector(Predictor[Result]):
     def _load(self, source: PhotoLike, tiles: int = 1) -> list[_Crop]:
         """The whole photo, then its tiles."""
         if isinstance(source, str | Path) and reads_features(self.cfg):
-            photo, size = load_photo(source, at_least=DECODE_AT_LEAST * tiles), photo_size(source)
+            photo = load_photo(source, at_least=DECODE_AT_LEAST * tiles)
+            size = photo.size if min(photo.size) < DECODE_AT_LEAST * tiles else photo_size(source)
         else:
             photo = upright_photo(source)
             size = photo.size
@@ -254,48 +329,92 @@ class Detector(Predictor[Result]):
     def _encoder(self) -> VisionEncoder:
         return build_encoder(self.cfg)
 
-    def _encode(self, crop: _Crop) -> Tensor:
-        pixels = crop.pixels if reads_features(self.cfg) else self._encoder.pixels(crop.photo, crop.size)
-        return self._encoder(pixels[None])[0][0].float()
+    def _encode(self, crops: Sequence[_Crop]) -> Tensor:
+        """[B, rows, columns, D] for crops of one shape."""
+        pixels = [
+            own.pixels if reads_features(self.cfg) else self._encoder.pixels(own.photo, own.size) for own in crops
+        ]
+        return self._encoder(stack_pixels(pixels, self._encoder.device))[0]
 
     @torch.no_grad()
-    def _examine(
-        self, crops: list[_Crop], names: list[str], words: Tensor, floors: Tensor, mapped: Tensor, masks: bool
-    ) -> Finding:
-        whole, *tiles = crops
-        grid = self._encode(whole) if len(mapped) else None
-        found = self._detect(whole, words, masks, grid)
-        if tiles:
-            by_tile = {tile.box: self._detect(tile, words, masks) for tile in tiles}
-            found = self._tiling.merge(found, by_tile, self.cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST)
-        order = found.scores.argsort(descending=True, stable=True)
-        kept = as_objects(found[order[found.scores[order] >= floors[found.pred_classes[order]]]], names)
-        if grid is None:
-            return Finding(whole.photo, kept)
-        return Finding(whole.photo, kept, self._view(whole, grid, mapped), self._presence(grid, mapped).tolist())
+    def _examine(self, photos: list[list[_Crop]], query: _Query, mapped: Tensor) -> list[Finding]:
+        """For photos whose crops have the same shapes."""
+        wholes, *tiles = zip(*photos, strict=True)
+        grids = self._encode(wholes) if len(mapped) else None
+        parts = self._detect(wholes, query, grids), *(self._detect(crops, query) for crops in tiles)
+        findings = []
+        for index, (crops, *found) in enumerate(zip(photos, *parts, strict=True)):
+            finding = Finding(crops[0].photo, self._merge(crops, found) if tiles else found[0])
+            if grids is not None:
+                grid = grids[index].float()
+                view, presence = self._view(crops[0], grid, mapped), self._presence(grid, mapped).tolist()
+                finding = finding._replace(view=view, presence=presence)
+            findings.append(finding)
+        return findings
 
-    def _detect(self, crop: _Crop, words: Tensor, masks: bool, grid: Tensor | None = None) -> Instances:
-        """In the crop's own pixels. Any masks are "box_masks", which span their box, since few will be kept."""
-        others = (words >= len(self.classes)).nonzero()[:, 0]
-        if grid is None and (reads_features(self.cfg) or len(others)):
-            grid = self._encode(crop)
-        if grid is not None and reads_features(self.cfg):
-            found = self._run({"features": grid.permute(2, 0, 1)})
+    def _merge(self, crops: list[_Crop], found: list[Objects]) -> Objects:
+        whole, *tiles = map(as_instances, found)
+        by_tile = {crop.box: own for crop, own in zip(crops[1:], tiles, strict=True)}
+        merged = self._tiling.merge(whole, by_tile, self.cfg.MODEL.ROI_HEADS.NMS_THRESH_TEST)
+        return as_objects(merged, found[0].names)
+
+    def _detect(self, crops: Sequence[_Crop], query: _Query, grids: Tensor | None = None) -> list[Objects]:
+        """In each crop's own pixels."""
+        others = (query.words >= len(self.classes)).nonzero()[:, 0]
+        if grids is None and (reads_features(self.cfg) or len(others)):
+            grids = self._encode(crops)
+        if grids is not None and reads_features(self.cfg):
+            found = self._from_grids(grids, [crop.size for crop in crops], query)
         else:
-            found = self._run({"image": crop.pixels})
-        own = {name: found.get(name) for name in ("pred_boxes", "scores", "pred_classes")}
-        if masks:
-            own["box_masks"] = F.interpolate(found.pred_masks.float(), (MASK_SIZE,) * 2, mode="bilinear")[:, 0]
-        found = detector_postprocess(Instances(found.image_size, **own), *crop.size[::-1]).to("cpu")
-        is_wanted = (found.pred_classes[:, None] == words) & self.learned[found.pred_classes, None]
-        rows, columns = is_wanted.nonzero().unbind(1)
-        found = found[rows]
-        found.pred_classes = columns
-        if grid is not None and len(others):
-            by_maps = self._find_words(crop, grid, words[others])
-            by_maps.pred_classes = others[by_maps.pred_classes]
-            found = Instances.cat([found, by_maps])  # It keeps the fields of the first.
+            found = [self._from_input({"image": crop.pixels}, crop.size, query) for crop in crops]
+        if grids is not None and len(others):
+            for index, own in enumerate(crops):
+                by_maps = self._find_words(own, grids[index].float(), query.words[others])
+                by_maps.pred_classes = others[by_maps.pred_classes]
+                # It keeps the fields of the first.
+                both = as_objects(Instances.cat([as_instances(found[index]), by_maps]), query.names)
+                order = np.argsort(-both.scores, kind="stable")
+                found[index] = both[order[(both.scores >= query.floors[both.labels])[order]]]
         return found
+
+    @torch.no_grad()
+    def _from_grids(
+        self, grids: Tensor, sizes: Sequence[tuple[int, int]], query: _Query, allowed: Tensor | None = None
+    ) -> list[Objects]:
+        """The dense head waits for the device once a batch, and once more for the masks of the boxes that are kept."""
+        grids = grids.permute(0, 3, 1, 2)
+        if not dense.is_dense(self.model):
+            pairs = zip(grids.float(), sizes, strict=True)
+            return [self._from_input({"features": grid}, size, query) for grid, size in pairs]
+        allowed = None if allowed is None else allowed.to(grids.device)
+        with dense.autocast(self.model):
+            (cells, scores, classes), features = dense.detect(self.model, grids.to(self._encoder.dtype), allowed)
+        table = torch.cat([cells, scores[..., None], classes[..., None].float()], dim=-1).cpu().numpy()
+        shares = (table[..., :4] / np.array((grids.shape[3], grids.shape[2]) * 2, np.float32)).clip(0, 1)
+        rows, found = [], []
+        for own, boxes, size in zip(table, shares, sizes, strict=True):
+            kept, objects = query.keep(boxes * np.array([*size, *size], np.float32), own[:, 4], own[:, 5], size)
+            rows.append(torch.from_numpy(own[kept, :4]))
+            found.append(objects)
+        if not query.masks:
+            return found
+        boxes = pad_sequence([*rows, torch.zeros(1, 4)], batch_first=True)[:-1].to(grids.device)  # Never empty.
+        with dense.autocast(self.model):
+            masks = _box_masks(self.model.roi_heads.masks(features, boxes).sigmoid())
+        return [replace(own, box_masks=masks[index, : len(own)].copy()) for index, own in enumerate(found)]
+
+    def _from_input(self, inputs: dict[str, Tensor], size: tuple[int, int], query: _Query) -> Objects:
+        found = self._run(inputs)
+        own = {name: found.get(name) for name in ("pred_boxes", "scores", "pred_classes")}
+        own["rows"] = torch.arange(len(found), device=found.scores.device)
+        scaled = detector_postprocess(Instances(found.image_size, **own), *size[::-1]).to("cpu")
+        scaled = scaled[scaled.scores.argsort(descending=True, stable=True)]
+        kept, objects = query.keep(
+            *(part.numpy() for part in (scaled.pred_boxes.tensor, scaled.scores, scaled.pred_classes)), size
+        )
+        if not query.masks:
+            return objects
+        return replace(objects, box_masks=_box_masks(found.pred_masks[scaled.rows[kept]])[:, 0])
 
     def _run(self, inputs: dict[str, Tensor]) -> Instances:
         if isinstance(self.model, GeneralizedRCNN):
@@ -319,3 +438,18 @@ class Detector(Predictor[Result]):
             pred_classes=found.columns,
             box_masks=found.masks / 255,
         )
+
+
+def _box_masks(masks: Tensor) -> np.ndarray:
+    """Masks [A, B, S, S] that span their boxes, at the size that all outputs have."""
+    return F.interpolate(masks.float(), (MASK_SIZE,) * 2, mode="bilinear").cpu().numpy()
+
+
+def _shapes(loaded: _Loaded) -> Hashable:
+    return None if isinstance(loaded, UnreadablePhoto) else tuple(crop.pixels.shape for crop in loaded)
+
+
+def _bytes(loaded: _Loaded) -> int:
+    if isinstance(loaded, UnreadablePhoto):
+        return 0
+    return sum(4 * crop.photo.width * crop.photo.height + crop.pixels.nbytes for crop in loaded)

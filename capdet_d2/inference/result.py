@@ -22,6 +22,18 @@ def as_objects(found: Instances, names: Sequence[str]) -> Objects:
     return Objects(*arrays, names, found.image_size[::-1], **others)
 
 
+def as_instances(objects: Objects) -> Instances:
+    """Any masks stay "box_masks", which span their box."""
+    return Instances(objects.size[::-1], **_fields(objects))
+
+
+def _fields(objects: Objects) -> dict[str, Any]:
+    arrays = {"scores": objects.scores, "pred_classes": objects.labels}
+    arrays |= {name: values for name in _OPTIONAL if (values := getattr(objects, name)) is not None}
+    tensors = {name: torch.from_numpy(values) for name, values in arrays.items()}
+    return {"pred_boxes": Boxes(torch.from_numpy(objects.boxes))} | tensors
+
+
 class Result(Instances):
     """What `Detector` finds in one photo: Detectron2's `Instances`, best first. A notebook shows it as a picture.
 
@@ -47,13 +59,9 @@ class Result(Instances):
 
     @classmethod
     def of(cls, objects: Objects) -> "Result":
-        arrays = {"scores": objects.scores, "pred_classes": objects.labels}
-        arrays |= {name: values for name in _OPTIONAL if (values := getattr(objects, name)) is not None}
-        fields = {name: torch.from_numpy(values) for name, values in arrays.items()}
-        boxes = Boxes(torch.from_numpy(objects.boxes))
-        found = cls(objects.size[::-1], objects.names, objects.origin, pred_boxes=boxes, **fields)
+        found = cls(objects.size[::-1], objects.names, objects.origin, **_fields(objects))
         if found.has("box_masks"):
-            found.pred_masks = paste_masks_in_image(found.box_masks, boxes, found.image_size).bool()
+            found.pred_masks = paste_masks_in_image(found.box_masks, found.pred_boxes, found.image_size).bool()
         return found
 
     @property

@@ -251,7 +251,7 @@ def test_decoding_and_drawing_go_on_while_the_model_works(odd_run, monkeypatch, 
 
     def model(crops, *arguments):
         # Photos run side by side, so the second call need not be for the second photo.
-        if crops is loaded.get(sources[1].path):
+        if crops[0] is loaded.get(sources[1].path):
             in_second_photo.set()
             assert decoded.wait(30) and drawn.wait(30)
         return examine(crops, *arguments)

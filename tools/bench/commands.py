@@ -18,8 +18,10 @@ STARTS = 5
 
 def prediction(run: RunFolder, val: Truth, work: Path, owl_seconds: float) -> dict[str, Any]:
     """The command's rate counts its whole process: start-up, decoding and pictures."""
-    detector, paths = Detector.load(run.path), val.paths[:API_PHOTOS]
-    detector.predict(paths[0])
+    detector = Detector.load(run.path)
+    is_batched = detector.model.device.type != "cpu"
+    paths = val.paths if is_batched else val.paths[:API_PHOTOS]
+    detector.predict(paths if is_batched else paths[0])  # A GPU chooses its kernels anew for each shape.
     one = seconds_of(lambda: detector.predict(paths[-1]))
     api = seconds_of(lambda: detector.predict(paths)) / len(paths)
     folder = capdet("predict", run.path, val.images, "--output", work / "large")

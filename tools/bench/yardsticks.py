@@ -1,6 +1,7 @@
 """What our times are measured against, since machines differ threefold."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -15,6 +16,8 @@ from bench.timing import seconds_of
 from harness.peers import OwlVit
 
 BATCH, STEPS = 2, 4
+CPU_PHOTOS, GPU_BATCH = 12, 32
+DTYPES = ("float32", "bfloat16")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -41,12 +44,14 @@ def stock_training_seconds() -> float:
         return median(seconds_of(step) for _ in range(STEPS)) / BATCH
 
 
-def owl_vit_seconds(paths: Sequence[Path], names: Sequence[str]) -> float:
-    """Seconds a photo, decoding included, in the faster of float32 and bfloat16."""
+def owl_vit_seconds(paths: Sequence[Path], names: Sequence[str], dtypes: Sequence[str] = DTYPES) -> float:
+    """Seconds a photo, decoding included, in the fastest of `dtypes`. A GPU takes them all, in batches."""
+    size, paths = (1, paths[:CPU_PHOTOS]) if DEVICE == "cpu" else (GPU_BATCH, paths)
 
     def timed(dtype: str) -> float:
         peer = OwlVit(dtype, DEVICE)
-        peer.detect(paths[:1], names, cached=False)
-        return seconds_of(lambda: peer.detect(paths, names, cached=False)) / len(paths)
+        detect = partial(peer.detect, cached=False) if size == 1 else partial(peer.detect_in_batches, size=size)
+        detect(paths[:1] if size == 1 else paths, names)
+        return seconds_of(lambda: detect(paths, names)) / len(paths)
 
-    return min(map(timed, ("float32", "bfloat16")))
+    return min(map(timed, dtypes))

@@ -14,10 +14,12 @@ from PIL import Image
 from torch import Tensor
 from torchvision.ops import box_convert
 
+from capdet_d2.boxes.geometry import take
 from capdet_d2.encoders import attention
 from capdet_d2.encoders.hub import HubModel, choose_dtype
-from capdet_d2.encoders.vision import to_pixels
+from capdet_d2.encoders.vision import stack_pixels, to_pixels
 from capdet_d2.errors import CapdetError
+from capdet_d2.inference.batches import decoded_ahead, in_batches
 from capdet_d2.readers import load_photo
 from capdet_d2.storage.files import file_digest
 from capdet_d2.storage.records import Record
@@ -25,7 +27,7 @@ from capdet_d2.storage.stages import PhotoStage, Stage
 from capdet_d2.text import match_names
 
 MOST_DETECTIONS = 100  # As many as COCO's evaluation reads.
-# Normalised pixels [1, 3, H, W] -> scores [boxes, classes], and boxes as centre and size in shares of the photo.
+# Normalised pixels [B, 3, H, W] -> scores [B, boxes, classes], and boxes as centre and size in shares of the photo.
 Scorer = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
@@ -64,6 +66,20 @@ class Peer(ABC):
             lambda _, record: _as_detections(record)
         )
 
+    def detect_in_batches(self, paths: Sequence[Path], class_names: Sequence[str], size: int) -> list[list[Detection]]:
+        """As one would on a GPU, with as many threads to decode as ours has. For a peer that has one input size."""
+        input_size = self._input_size(1, 1)
+
+        def load(path: Path) -> tuple[Tensor, tuple[int, int]]:
+            photo = load_photo(path)
+            return to_pixels(photo, *input_size), photo.size
+
+        def detect(batch: list[tuple[Tensor, tuple[int, int]]]) -> list[list[Detection]]:
+            pixels, sizes = zip(*batch, strict=True)
+            return list(map(_as_detections, self._score(pixels, sizes, tuple(class_names))))
+
+        return list(in_batches(detect, decoded_ahead(load, paths), size, lambda _: None, lambda _: 0))
+
     @abstractmethod
     def _input_size(self, width: int, height: int) -> tuple[int, int]:
         """Height and width."""
@@ -81,17 +97,25 @@ class Peer(ABC):
         settings = self.source.load(ImageProcessingMixin.get_image_processor_dict)[0]
         return 255 * torch.tensor([settings["image_mean"], settings["image_std"]])[:, :, None, None]
 
-    @torch.no_grad()
     def _detect(self, photo: Image.Image, names: tuple[str, ...]) -> Record:
+        return self._score([to_pixels(photo, *self._input_size(*photo.size))], [photo.size], names)[0]
+
+    @torch.no_grad()
+    def _score(
+        self, pixels: Sequence[Tensor], sizes: Sequence[tuple[int, int]], names: tuple[str, ...]
+    ) -> list[Record]:
         if names not in self._scorers:
             self._scorers[names] = self._scorer(names)
-        mean, std = self._mean_and_std
-        pixels = (to_pixels(photo, *self._input_size(*photo.size)) - mean) / std
-        scores, boxes = (part.cpu() for part in self._scorers[names](pixels[None].to(self.device, self.dtype)))
-        best, places = scores.flatten().topk(min(MOST_DETECTIONS, int(scores.count_nonzero())))
-        corners = box_convert(boxes[places // len(names)].float(), "cxcywh", "xyxy").clamp(0, 1)
-        boxes = box_convert(corners * torch.tensor(photo.size * 2), "xyxy", "xywh")
-        return {"labels": places % len(names), "scores": best, "boxes": boxes}
+        mean, std = self._mean_and_std.to(self.device)
+        scores, boxes = self._scorers[names](((stack_pixels(pixels, self.device) - mean) / std).to(self.dtype))
+        best, places = scores.flatten(1).topk(min(MOST_DETECTIONS, scores[0].numel()))
+        corners = box_convert(take(boxes, places // len(names)).float(), "cxcywh", "xyxy").clamp(0, 1).cpu()
+        boxes = box_convert(corners * torch.tensor(sizes).repeat(1, 2)[:, None], "xyxy", "xywh")
+        labels, best = (places % len(names)).cpu(), best.cpu()
+        return [
+            {"labels": labels[index, :count], "scores": best[index, :count], "boxes": boxes[index, :count]}
+            for index, count in enumerate(best.count_nonzero(1).tolist())
+        ]
 
 
 class OwlVit(Peer):
@@ -124,8 +148,8 @@ class OwlVit(Peer):
         def score(pixels: Tensor) -> tuple[Tensor, Tensor]:
             grid = self.model.image_embedder(pixels)[0]
             patches = grid.flatten(1, 2)
-            logits = self.model.class_predictor(patches, queries[None])[0]
-            return logits[0].float().sigmoid(), self.model.box_predictor(patches, grid)[0]
+            logits = self.model.class_predictor(patches, queries.expand(len(pixels), -1, -1))[0]
+            return logits.float().sigmoid(), self.model.box_predictor(patches, grid)
 
         return score
 
@@ -157,8 +181,8 @@ class Detr(Peer):
         def score(pixels: Tensor) -> tuple[Tensor, Tensor]:
             output = self.model(pixel_values=pixels.contiguous(memory_format=torch.channels_last))
             # As in its own evaluation, a query gives one detection: that of its likeliest class.
-            scores = output.logits[0].float().softmax(-1)[:, :-1]
-            return (scores * (scores == scores.amax(1, keepdim=True)))[:, columns], output.pred_boxes[0]
+            scores = output.logits.float().softmax(-1)[..., :-1]
+            return (scores * (scores == scores.amax(-1, keepdim=True)))[..., columns], output.pred_boxes
 
         return score
 

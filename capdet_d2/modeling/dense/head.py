@@ -141,17 +141,26 @@ class FactorizedDenseHeads(nn.Module):
         moved = boxes + 0.2 * outputs[..., 1:5] * torch.cat([sizes, sizes], dim=-1)
         return Predictions(outputs[..., 0], moved, outputs[..., 5:] + linear.float())
 
-    def detect(self, features: dict[str, Tensor], proposal_logits: Tensor, proposals: Tensor) -> Detections:
-        """As many detections as `proposals` [B, R, 4]. Nothing here depends on what the photos show."""
+    def detect(
+        self, features: dict[str, Tensor], proposal_logits: Tensor, proposals: Tensor, allowed: Tensor | None = None
+    ) -> Detections:
+        """As many detections as `proposals` [B, R, 4]. Nothing here depends on what the photos show.
+
+        `allowed`, bool [B, C], are the only classes that each photo can hold. It replaces the maps' guess at that.
+        """
         found = self.predict(features, proposals)
         with torch.autocast(proposals.device.type, enabled=False):
             objectness = (proposal_logits.sigmoid() * found.objectness.sigmoid()).sqrt()
-            scores = objectness[..., None] * found.classes.softmax(-1)
+            logits = found.classes if allowed is None else found.classes.masked_fill(~allowed[:, None], -1e4)
+            scores = objectness[..., None] * logits.softmax(-1)
             if "maps" in features:
                 maps = features["maps"].float()
                 inside = core_weights(proposals, maps.shape[2], maps.shape[3]) @ maps.flatten(2).transpose(1, 2)
-                presence = features["presence"].flatten(1)[:, None].float()
-                scores = scores * inside.clamp(0, 1) ** self.map_power * presence**self.presence_power
+                scores = scores * inside.clamp(0, 1) ** self.map_power
+            if allowed is not None:
+                scores = scores * allowed[:, None]
+            elif "presence" in features:
+                scores = scores * features["presence"].flatten(1)[:, None].float() ** self.presence_power
             scores, best = scores.flatten(1).topk(proposals.shape[1])
             classes = best % self.num_classes
             boxes, scores = self.suppression(take(found.boxes, best // self.num_classes), scores, classes)
