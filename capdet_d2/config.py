@@ -242,12 +242,19 @@ def _defaults() -> CfgNode:
     # With SOLVER.MAX_ITER 0, training makes this many passes over the photos and views, and at least these steps.
     c.TRAIN.EPOCHS = 2.0
     c.TRAIN.MIN_STEPS = 400
+    # With the dense head, each round but the last ends by relabelling the captioned photos with its detector.
+    c.TRAIN.ROUNDS = 2
+    # Such a round makes this share of those steps. Only some photos get pseudo boxes for the first one: so many in all,
+    # and further ones until each class has its own number.
+    c.TRAIN.EARLY_SHARE = 0.6
+    c.TRAIN.FIRST_PHOTOS = 500
+    c.TRAIN.FIRST_PER_CLASS = 30
     # AdamW, Muon, or Detectron2's SGD.
     c.TRAIN.OPTIMIZER = "AdamW"
     # Stored features are resized by a random factor in this range.
     c.TRAIN.FEATURE_SCALES = [1.0, 1.0]
     # Above 1, training also sees this many overlapping tiles along each photo, for small objects in large photos.
     c.TRAIN.TILES = 1
-    # Photos with real boxes are seen this many times as often as captioned ones.
+    # Photos with real boxes are seen this many times as often as captioned ones. So are their views, if few.
     c.TRAIN.BOXED_REPEATS = 3
     return c

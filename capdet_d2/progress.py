@@ -1,11 +1,32 @@
 """Messages and progress bars, shown once however many processes there are."""
 
+import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from tqdm import tqdm
 
 _BAR = "{desc:<16}{percentage:3.0f}% |{bar:24}| {n}/{total}, {elapsed} spent, {remaining} left{postfix}"
+_AS_JSON = ContextVar("as_json", default=False)
 _ENDLESS = "{desc:<16}{n}, {elapsed} spent{postfix}"
+
+
+class _JsonBar(tqdm):
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        print(json.dumps({"stage": self.desc, "done": self.n, "total": self.total}), flush=True)
+        return True
+
+
+@contextmanager
+def progress_as_json(is_wanted: bool) -> Iterator[None]:
+    """Bars become lines on the standard output, for another program to show."""
+    token = _AS_JSON.set(is_wanted)
+    try:
+        yield
+    finally:
+        _AS_JSON.reset(token)
 
 
 def say(text: str) -> None:
@@ -16,6 +37,8 @@ def say(text: str) -> None:
 
 def progress_bar(name: str, total: int | None, *, done: int = 0) -> tqdm:
     """A bar with the time left, given a `total`. Quick work shows none, and a log gets a line every half minute."""
+    if _AS_JSON.get():
+        return _JsonBar(desc=name, total=total, initial=done, mininterval=0.3)
     return tqdm(
         desc=name,
         total=total,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from detectron2.structures import Instances
 
-from capdet_d2.evaluation.matching import Matches, match_boxes
+from capdet_d2.evaluation.matching import Counts, Matches, match_boxes
 from capdet_d2.labels import ABSENT, PRESENT
 from capdet_d2.pipeline.annotations import is_alternative
 
@@ -14,6 +14,7 @@ LOWEST = 0.2
 CHOICES = np.arange(LOWEST, 0.9, 0.01)
 UNMEASURED = 0.45
 TRUSTED_AT = 20  # With this many held-out photos, a class's own best threshold counts as much as the common one.
+REAL_TRUSTED_AT = 10  # The same for its real boxes there, beside all that pseudo boxes say.
 PSEUDO_MISS_COST = 2.0  # Pseudo boxes skip many objects, so many detections that they call false are not.
 NEARLY_BEST = 0.95  # Of the best F-score. The middle of such thresholds moves less with the photos than the best does.
 
@@ -25,6 +26,9 @@ class Measured(NamedTuple):
     held_out: int
     precision: float | None
     recall: float | None
+    checked_boxes: int
+    box_precision: float | None
+    box_recall: float | None
 
 
 def matches_by_class(found: Sequence[Instances], photos: Sequence[dict[str, Any]], classes: int) -> list[Matches]:
@@ -45,19 +49,30 @@ def measure_classes(found: Sequence[Instances], photos: Sequence[dict[str, Any]]
     best_scores = np.zeros(labels.shape)
     for best, own in zip(best_scores, found, strict=True):
         np.maximum.at(best, own.pred_classes.numpy(), own.scores.numpy())
-    by_class = matches_by_class(found, photos, labels.shape[1])
+    classes, measured = labels.shape[1], []
+    checked = [photo | {"doubtful": set(range(classes)).difference(photo.get("checked", ()))} for photo in photos]
+    by_class, by_real = (matches_by_class(found, own, classes) for own in (photos, checked))
     is_pseudo = any("score" in box for photo in photos for box in photo["annotations"])
     miss_cost = PSEUDO_MISS_COST if is_pseudo else 1.0
+    all_real = Matches.join(by_real)
     common = _best_threshold(Matches.join(by_class), miss_cost, UNMEASURED)
-    measured = []
-    for matches, own_scores, own_labels in zip(by_class, best_scores.T, labels.T, strict=True):
+    for matches, real, own_scores, own_labels in zip(by_class, by_real, best_scores.T, labels.T, strict=True):
         count = int((own_labels == PRESENT).sum())
-        trust = count / (count + TRUSTED_AT)
-        threshold = round(trust * _best_threshold(matches, miss_cost, common) + (1 - trust) * common, 3)
+        threshold = _moved(common, matches, miss_cost, count / TRUSTED_AT)
+        if is_pseudo:
+            threshold = _moved(threshold, all_real, 1.0, all_real.true / (2 * REAL_TRUSTED_AT))
+            threshold = _moved(threshold, real, 1.0, real.true / REAL_TRUSTED_AT)
+        threshold, shown = round(threshold, 3), real.at(round(threshold, 3))
         hits, false_alarms = (int((own_scores[own_labels == value] >= threshold).sum()) for value in (PRESENT, ABSENT))
-        precision = hits / (hits + false_alarms) if hits + false_alarms else None
-        measured.append(Measured(threshold, count, precision, hits / count if count else None))
+        by_photo = Counts(hits, hits + false_alarms, count)
+        figures = by_photo.precision, by_photo.recall, shown.true, shown.precision, shown.recall
+        measured.append(Measured(threshold, count, *figures))
     return measured
+
+
+def _moved(threshold: float, matches: Matches, miss_cost: float, weight: float) -> float:
+    """Towards the best one for `matches`, which counts `weight` times as much."""
+    return (threshold + weight * _best_threshold(matches, miss_cost, threshold)) / (1 + weight)
 
 
 def _best_threshold(matches: Matches, miss_cost: float, fallback: float) -> float:

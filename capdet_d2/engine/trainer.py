@@ -14,26 +14,40 @@ from detectron2.utils import comm
 from torch import nn
 
 import capdet_d2.modeling  # noqa: F401  (registers the parts)
+from capdet_d2.config import with_capdet_settings
 from capdet_d2.data.datasets import dataset_dicts
 from capdet_d2.engine.checkpoints import SafeCheckpointer
 from capdet_d2.engine.evaluator import MatchedEvaluator
 from capdet_d2.engine.mapper import PseudoGTMapper
 from capdet_d2.engine.optimizers import build_optimizer
+from capdet_d2.engine.rounds import after_early_rounds, has_rounds
 from capdet_d2.engine.sampler import SimilarShapeSampler
 from capdet_d2.errors import CapdetError
-from capdet_d2.pipeline.prepare import Prepared, prepare
+from capdet_d2.pipeline.lessons import Prepared
+from capdet_d2.pipeline.photos import TrainingPhotos
+from capdet_d2.pipeline.prepare import prepare
 from capdet_d2.progress import progress_bar
+from capdet_d2.storage.records import Record
 
 
 class Trainer(DefaultTrainer):
     """Prepares any stage that is missing, and fits the schedule to the data if `SOLVER.MAX_ITER` is 0."""
 
     def __init__(self, cfg: CfgNode, prepared: Prepared | None = None) -> None:
+        prepared = prepared or self.prepare(cfg)
+        self._build(prepared.cfg, prepared)
+
+    @staticmethod
+    def prepare(cfg: CfgNode, photos: TrainingPhotos | None = None, **known: Any) -> Prepared:
+        """As `prepare`, and then any early rounds."""
+        prepared = prepare(cfg, photos, for_rounds=has_rounds(with_capdet_settings(cfg)), **known)
+        return after_early_rounds(prepared, EarlyTrainer.weights)
+
+    def _build(self, cfg: CfgNode, prepared: Prepared) -> None:
         # DefaultTrainer's own constructor cannot wrap a model for several CPU processes.
         TrainerBase.__init__(self)
-        prepared = prepared or prepare(cfg)
         dicts = prepared.training_dicts()
-        self.cfg = cfg = self.auto_scale_workers(_scheduled(prepared.cfg, len(dicts)), comm.get_world_size())
+        self.cfg = cfg = self.auto_scale_workers(_scheduled(cfg, prepared), comm.get_world_size())
         model = self.build_model(cfg)
         optimizer = self.build_optimizer(cfg, model)
         self.checkpointer = SafeCheckpointer(model, cfg.OUTPUT_DIR, trainer=weakref.proxy(self))
@@ -73,7 +87,7 @@ class Trainer(DefaultTrainer):
         if cfg.TEST.EVAL_PERIOD:
             own.append(hooks.EvalHook(cfg.TEST.EVAL_PERIOD, lambda: self.test(cfg, self.model)))
         if comm.is_main_process():
-            own += [hooks.PeriodicWriter(self.build_writers(), period=20), _ProgressBar()]
+            own += [hooks.PeriodicWriter(self.build_writers(), period=20), _ProgressBar("detector")]
         return own
 
     def state_dict(self) -> dict[str, Any]:
@@ -108,23 +122,42 @@ class Trainer(DefaultTrainer):
             loop_logger.removeFilter(_has_no_traceback)
 
 
+class EarlyTrainer(Trainer):
+    """It leaves no file. Its round is short, and is cached as a whole."""
+
+    def __init__(self, cfg: CfgNode, prepared: Prepared) -> None:
+        self._build(cfg, prepared)
+
+    def build_hooks(self) -> list[HookBase]:
+        return [hooks.LRScheduler(), _ProgressBar("early detector")]
+
+    @classmethod
+    def weights(cls, cfg: CfgNode, prepared: Prepared) -> Record:
+        trainer = cls(cfg, prepared)
+        trainer.resume_or_load(resume=False)
+        trainer.train()
+        return {name: value.cpu() for name, value in trainer.checkpointer.model.state_dict().items()}
+
+
 def _has_no_traceback(record: logging.LogRecord) -> bool:
     return not record.exc_info
 
 
-def _scheduled(cfg: CfgNode, photos: int) -> CfgNode:
+def _scheduled(cfg: CfgNode, prepared: Prepared) -> CfgNode:
     cfg = cfg.clone()
-    solver, settings, processes = cfg.SOLVER, cfg.CAPDET.TRAIN, comm.get_world_size()
+    solver, processes = cfg.SOLVER, comm.get_world_size()
     solver.IMS_PER_BATCH = math.ceil(solver.IMS_PER_BATCH / processes) * processes
-    if not solver.MAX_ITER:
-        solver.MAX_ITER = max(round(settings.EPOCHS * photos / solver.IMS_PER_BATCH), settings.MIN_STEPS)
+    solver.MAX_ITER = solver.MAX_ITER or prepared.steps(solver.IMS_PER_BATCH)
     solver.WARMUP_ITERS = min(solver.WARMUP_ITERS, solver.MAX_ITER // 4)
     return cfg
 
 
 class _ProgressBar(HookBase):
+    def __init__(self, title: str) -> None:
+        self.title = title
+
     def before_train(self) -> None:
-        self.bar = progress_bar("detector", self.trainer.max_iter, done=self.trainer.start_iter)
+        self.bar = progress_bar(self.title, self.trainer.max_iter, done=self.trainer.start_iter)
 
     def after_step(self) -> None:
         self.bar.update()

@@ -11,17 +11,19 @@ from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 
 from capdet_d2.config import with_capdet_settings
-from capdet_d2.config_files import dump_config
 from capdet_d2.engine.checkpoints import SafeCheckpointer
 from capdet_d2.engine.class_list import write_class_list
+from capdet_d2.engine.keys import settings_digest
+from capdet_d2.engine.measuring import measured_classes
 from capdet_d2.engine.results import write_results
 from capdet_d2.engine.trainer import Trainer
 from capdet_d2.errors import CapdetError
 from capdet_d2.outputs.places import discard
-from capdet_d2.pipeline.photos import TrainingPhotos, gather_photos
-from capdet_d2.pipeline.prepare import Prepared, prepare
+from capdet_d2.pipeline.lessons import Prepared
+from capdet_d2.pipeline.photos import gather_photos
 from capdet_d2.progress import say
-from capdet_d2.storage.files import digest, writing_to, written_in_place
+from capdet_d2.storage.corrections import read_corrections
+from capdet_d2.storage.files import writing_to, written_in_place
 from capdet_d2.storage.records import read_stored
 from capdet_d2.storage.run_folder import RunFolder, RunInfo
 
@@ -33,7 +35,7 @@ def train(cfg: CfgNode, *, overwrite: bool = False, resume: bool = False) -> Run
     """
     cfg = with_capdet_settings(cfg)
     run, photos = RunFolder(cfg.OUTPUT_DIR), gather_photos(cfg)
-    key = _request_key(cfg, photos)
+    key = settings_digest(cfg, photos.key)
     with writing_to(run.path), ExitStack() as held:
         earlier, is_done = None, False
         if comm.is_main_process():
@@ -46,12 +48,23 @@ def train(cfg: CfgNode, *, overwrite: bool = False, resume: bool = False) -> Run
             return run
         if comm.is_main_process():
             _check_folder(run, cfg, is_resumed=earlier is not None)
-            held.enter_context(_logged(run))
-        prepared = prepare(cfg, photos)
+            held.enter_context(logged(run))
+        corrections = comm.all_gather(read_corrections(run.corrections_file) if comm.is_main_process() else {})[0]
+        prepared = Trainer.prepare(cfg, photos, corrections=corrections)
         if earlier and earlier.classes and [entry.name for entry in earlier.classes] != list(prepared.classes):
             raise CapdetError(f"{run.path} was trained on other classes, so it cannot be resumed. Give another output.")
         if comm.is_main_process():
             _make_room(run, prepared.cfg, is_resumed=earlier is not None)
+        trainer = train_last_round(run, key, prepared)
+        cfg, weights = trainer.cfg, trainer.checkpointer.model.state_dict()
+        write_results(run, cfg, weights, prepared, RunInfo(key, classes=measured_classes(cfg, weights, prepared)))
+    return run
+
+
+def train_last_round(run: RunFolder, key: str, prepared: Prepared) -> Trainer:
+    cfg = prepared.cfg
+    with ExitStack() as held:
+        if comm.is_main_process():
             run.write_info(RunInfo(key))
             write_class_list(run, prepared.classes)
             held.enter_context(written_in_place(run.metrics_file))
@@ -60,8 +73,7 @@ def train(cfg: CfgNode, *, overwrite: bool = False, resume: bool = False) -> Run
         with prepared.timings.measure("detector"), _recorded_trainer(run, cfg, prepared) as trainer:
             trainer.resume_or_load(resume=True)
             trainer.train()
-        write_results(run, key, trainer, prepared)
-    return run
+    return trainer
 
 
 def _earlier(run: RunFolder, key: str, resume: bool) -> RunInfo | None:
@@ -119,16 +131,8 @@ def _recorded_trainer(run: RunFolder, cfg: CfgNode, prepared: Prepared) -> Itera
         record(is_growing=False)
 
 
-def _request_key(cfg: CfgNode, photos: TrainingPhotos) -> str:
-    """Leaves out where things lie, and whatever else does not change the model."""
-    cfg = cfg.clone()
-    cfg.OUTPUT_DIR, cfg.CAPDET.DATASETS, cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = "", [], (), ()
-    cfg.CAPDET.ENCODER.STORE_GB = cfg.SOLVER.CHECKPOINT_PERIOD = cfg.DATALOADER.NUM_WORKERS = cfg.TEST.EVAL_PERIOD = 0
-    return digest(dump_config(cfg), photos.key)
-
-
 @contextmanager
-def _logged(run: RunFolder) -> Iterator[None]:
+def logged(run: RunFolder) -> Iterator[None]:
     manifest = run.manifest()
     discard(manifest, manifest.edited([run.log_file]))
     with manifest.writing(run.log_file):

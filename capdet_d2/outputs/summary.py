@@ -14,13 +14,13 @@ def summarise(run: RunFolder) -> str:
         f"skipped {len(info.skipped):,}.",
         *describe_skipped(Skipped(*item) for item in info.skipped),
         "",
-        f"{'class':<{width}}  mentions  pseudo boxes  threshold  held out  precision  recall",
+        f"{'class':<{width}}  mentions  pseudo boxes  real boxes  threshold  held out  precision  recall",
     ]
     for name, entry in zip(names, info.classes, strict=True):
         precision, recall = ("-" if share is None else f"{share:.2f}" for share in (entry.precision, entry.recall))
         lines.append(
-            f"{name:<{width}}  {entry.mentions:>8,}  {entry.pseudo_boxes:>12,}  {entry.threshold:>9.2f}  "
-            f"{entry.held_out:>8,}  {precision:>9}  {recall:>6}"
+            f"{name:<{width}}  {entry.mentions:>8,}  {entry.pseudo_boxes - entry.real_boxes:>12,}  "
+            f"{entry.real_boxes:>10,}  {entry.threshold:>9.2f}  {entry.held_out:>8,}  {precision:>9}  {recall:>6}"
         )
     seconds = ", ".join(f"{name} {value:.0f}" for name, value in info.seconds.items())
     return "\n".join(

@@ -1,12 +1,14 @@
 """The photos and boxes that a run trained on, read back from its folder."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.messages import examples
 from capdet_d2.readers import UnreadablePhoto, photo_size, read_json
+from capdet_d2.storage.files import digest
 
 if TYPE_CHECKING:
     from capdet_d2.storage.run_folder import RunFolder
@@ -29,7 +31,17 @@ class BoxedPhoto:
     labels: list[int]
     held_out: bool
     boxes: list[TrainingBox] = field(default_factory=list)
-    digest: str = ""  # Of the file's content.
+    digest: str = ""  # Of the file's content. Format 1 has none.
+    source_id: int | None = None
+    tagged: bool = False
+    doubtful: Sequence[int] = ()
+    checked: Sequence[int] = ()  # The classes of which the real boxes are all that it holds.
+    rejected: Sequence[TrainingBox] = ()
+    has_given_boxes: bool = False  # They came with the training's inputs, and not as corrections.
+
+    def told(self) -> str:
+        real = [box for box in self.boxes if box.score is None]
+        return told_digest(*([box[:2] for box in boxes] for boxes in (real, self.rejected)), self.checked)
 
     def shares(self, box: TrainingBox) -> list[float]:
         """The box as xyxy shares of the photo."""
@@ -43,11 +55,21 @@ class BoxedPhoto:
             raise UnreadablePhoto(f"{self.path} has changed since the training.", "photo has another size now")
 
 
+def told_digest(real: Iterable[tuple], rejected: Iterable[tuple], checked: Iterable[int]) -> str:
+    """Of what the user has said about a photo, or empty if that is nothing. A box is a label and a bbox."""
+    boxes = [
+        sorted((label, *(round(float(side), 2) for side in bbox)) for label, bbox in own) for own in (real, rejected)
+    ]
+    told = *boxes, sorted(checked)
+    return digest(told) if any(told) else ""
+
+
 def read_training_boxes(run: "RunFolder", images: Path | None = None) -> list[BoxedPhoto]:
     """`images` is the photos' folder, if they have been moved."""
     if images and not images.is_dir():
         raise CapdetError(f"{images} is not a folder. Give the folder that holds the training photos.")
-    classes, content = range(len(run.finished_info().classes)), read_json(run.pseudo_boxes_file)
+    info = run.finished_info()
+    classes, content = range(len(info.classes)), read_json(run.pseudo_boxes_file)
     try:
         photos = {}
         for image in content["images"]:
@@ -60,6 +82,15 @@ def read_training_boxes(run: "RunFolder", images: Path | None = None) -> list[Bo
                 [classes[label - 1] for label in image["labels"]],
                 image["held_out"],
                 digest=image.get("digest", ""),
+                source_id=image.get("source_id"),
+                tagged=image.get("tagged", False),
+                doubtful=[classes[label - 1] for label in image.get("doubtful", ())],
+                checked=[classes[label - 1] for label in image.get("checked", ())],
+                rejected=[
+                    TrainingBox(classes[box["category_id"] - 1], box["bbox"], None, False)
+                    for box in image.get("rejected", ())
+                ],
+                has_given_boxes=image.get("given", False),
             )
         for box in content["annotations"]:
             label, is_crowd = classes[box["category_id"] - 1], bool(box["iscrowd"])
@@ -70,4 +101,10 @@ def read_training_boxes(run: "RunFolder", images: Path | None = None) -> list[Bo
     if images and not any((images / photo.file_name).is_file() for photo in photos.values()):
         names = examples(photo.file_name for photo in photos.values())
         raise CapdetError(f"{images} holds none of the training photos ({names}). Check --images.")
-    return list(photos.values())
+    return [_from_format_1(photo, classes) if info.format == 1 else photo for photo in photos.values()]
+
+
+def _from_format_1(photo: BoxedPhoto, classes: range) -> BoxedPhoto:
+    """It had real boxes only in whole photos, which lost their captions."""
+    is_boxed = not photo.captions and all(box.score is None for box in photo.boxes)
+    return replace(photo, checked=classes, has_given_boxes=True) if is_boxed else photo

@@ -15,6 +15,24 @@ Dict = dict[str, Any]
 NESTED_ABOVE = 0.8
 
 
+def annotation(label: int, bbox: Sequence[float], score: float | None = None) -> Dict:
+    """Only a pseudo box has a score."""
+    own = {"category_id": label, "bbox": list(bbox), "bbox_mode": BoxMode.XYWH_ABS, "iscrowd": 0}
+    return own if score is None else own | {"score": score}
+
+
+def corners(annotations: Sequence[Dict]) -> torch.Tensor:
+    """xyxy [N, 4]"""
+    rows = [(x, y, x + width, y + height) for x, y, width, height in (box["bbox"] for box in annotations)]
+    return torch.tensor(rows, dtype=torch.float32).view(-1, 4)
+
+
+def same_class(first: Sequence[Dict], second: Sequence[Dict]) -> torch.Tensor:
+    """bool [N, M]"""
+    own, other = (torch.tensor([box["category_id"] for box in boxes]) for boxes in (first, second))
+    return own[:, None] == other
+
+
 def pseudo_annotations(found: Mapping[str, torch.Tensor], size: tuple[int, int], sure_above: float) -> list[Dict]:
     """From the "boxes", "scores", "classes" and any "masks" of a photo of `size`, best first.
 
@@ -25,8 +43,7 @@ def pseudo_annotations(found: Mapping[str, torch.Tensor], size: tuple[int, int],
     annotations: list[Dict] = []
     for number, (box, score, label) in enumerate(zip(boxes.tolist(), scores.tolist(), classes.tolist(), strict=True)):
         left, top, right, bottom = (share * side for share, side in zip(box, size * 2, strict=True))
-        bbox = [left, top, right - left, bottom - top]
-        own = {"category_id": label, "bbox": bbox, "bbox_mode": BoxMode.XYWH_ABS, "score": score, "iscrowd": 0}
+        own = annotation(label, bbox := [left, top, right - left, bottom - top], score)
         if sure_above:
             best = float(scores[classes == label].max())  # Some criteria give scores below 0.
             own["weight"] = 1.0 if score == best else (score / best) ** 2 if score > 0 else 0.0
@@ -36,7 +53,7 @@ def pseudo_annotations(found: Mapping[str, torch.Tensor], size: tuple[int, int],
             is_nested = nested(boxes[rivals], boxes[number], NESTED_ABOVE).any()
             own["iscrowd"] = int(own["weight"] < sure_above or bool(is_nested))
         if "masks" in found:
-            own |= _outlined(bbox, None if own["iscrowd"] else found["masks"][number].numpy())
+            own |= outlined(bbox, None if own["iscrowd"] else found["masks"][number].numpy())
         annotations.append(own)
     return annotations
 
@@ -46,23 +63,22 @@ def is_alternative(box: Dict) -> bool:
 
 
 def real_annotations(
-    boxes: list[Dict], class_ids: dict[str, int], with_masks: bool, masks: torch.Tensor | None = None
+    boxes: Sequence[Dict], class_ids: dict[str, int], with_masks: bool, masks: torch.Tensor | None = None
 ) -> list[Dict]:
     """A box without a segmentation of its own takes its one of `masks`, or else its rectangle."""
     annotations = []
     for number, box in enumerate(boxes):
         if box["name"] in class_ids:
-            bbox = list(BoxMode.convert(box["bbox"], box["bbox_mode"], BoxMode.XYWH_ABS))
-            own = {"category_id": class_ids[box["name"]], "bbox": bbox, "bbox_mode": BoxMode.XYWH_ABS}
+            own = annotation(class_ids[box["name"]], bbox := box["bbox"])
             if with_masks and box.get("segmentation"):
                 own["segmentation"] = box["segmentation"]
             elif with_masks:
-                own |= _outlined(bbox, None if masks is None else masks[number].numpy())
+                own |= outlined(bbox, None if masks is None else masks[number].numpy())
             annotations.append(own | {"iscrowd": box.get("iscrowd", 0)})
     return annotations
 
 
-def _outlined(bbox: Sequence[float], mask: np.ndarray | None) -> Dict:
+def outlined(bbox: Sequence[float], mask: np.ndarray | None) -> Dict:
     """Detectron2 wants a segmentation for every box, so one without a mask gets its rectangle, and says so."""
     outlines = [] if mask is None else polygons(mask / 255, bbox)
     return {"segmentation": outlines} if outlines else {"segmentation": [box_outline(bbox)], "outlined": False}

@@ -1,6 +1,8 @@
 """The photos of a config's training datasets, as one list."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +12,61 @@ from detectron2.data import MetadataCatalog
 from detectron2.structures import BoxMode
 
 import capdet_d2.data.builtin  # noqa: F401  (registers COCO and VOC)
+from capdet_d2.boxes.geometry import iou
 from capdet_d2.data.datasets import dataset_dicts, register_config_datasets
 from capdet_d2.errors import CapdetError
-from capdet_d2.messages import describe_skipped
+from capdet_d2.messages import counted, describe_skipped
+from capdet_d2.pipeline.annotations import corners
+from capdet_d2.pipeline.earlier import Earlier
 from capdet_d2.progress import say
 from capdet_d2.readers import Photo, Skipped
+from capdet_d2.storage.corrections import SAME_BOX_ABOVE, Correction, Corrections
 from capdet_d2.storage.files import digest, file_digest
 from capdet_d2.storage.stages import gather_shares, own_share
 from capdet_d2.threads import prefetched
+
+Box = dict[str, Any]
+
+
+def named_box(name: str, bbox: Sequence[float], crowd: bool = False) -> Box:
+    return {"name": name, "bbox": list(bbox), "bbox_mode": BoxMode.XYWH_ABS, "iscrowd": int(crowd)}
 
 
 @dataclass(frozen=True, slots=True)
 class TrainingPhoto:
     photo: Photo
     digest: str = ""  # Of the file's content.
-    boxes: list[dict[str, Any]] | None = None  # Real boxes, as Detectron2's annotations with the class's "name".
+    # Real boxes, as Detectron2's annotations with the class's "name". It has no others of the `checked` classes.
+    boxes: list[Box] | None = None
+    checked: Sequence[str] = ()
+    # Single boxes that the user called right or wrong, in a photo that may hold more.
+    confirmed: Sequence[Box] = ()
+    rejected: Sequence[Box] = ()
+    has_given_boxes: bool = False  # They came with the training's inputs, and not as corrections.
+
+    @property
+    def real_boxes(self) -> list[Box]:
+        return [*(self.boxes or ()), *self.confirmed]
+
+    @property
+    def has_knowledge(self) -> bool:
+        return self.boxes is not None or bool(self.confirmed or self.rejected)
+
+    def corrected(self, correction: Correction, classes: Sequence[str]) -> "TrainingPhoto":
+        """`classes` are those that a complete photo has been checked for."""
+        right, wrong = ([named_box(*box) for box in boxes] for boxes in (correction.boxes, correction.rejected))
+        if correction.complete:
+            checked = [*classes, *(box.name for box in correction.boxes)]
+            return replace(self, boxes=right, checked=checked, confirmed=(), rejected=wrong)
+        is_replaced = (iou(corners(self.real_boxes)[:, None], corners(right + wrong)) > SAME_BOX_ABOVE).any(1)
+        right += (box for box in compress(self.real_boxes, ~is_replaced) if box["name"] not in correction.complete_for)
+        if checked := [*self.checked, *correction.complete_for]:
+            return replace(self, boxes=right, checked=checked, confirmed=(), rejected=wrong)
+        return replace(self, confirmed=right, rejected=[*self.rejected, *wrong])
 
     def box_shares(self) -> torch.Tensor:
         """[N, 4]: the real boxes as xyxy shares of the photo."""
-        corners = [BoxMode.convert(box["bbox"], box["bbox_mode"], BoxMode.XYXY_ABS) for box in self.boxes or ()]
-        size = torch.tensor([self.photo.width, self.photo.height] * 2)
-        return torch.tensor(corners, dtype=torch.float32).view(-1, 4) / size
+        return corners(self.boxes or ()) / torch.tensor([self.photo.width, self.photo.height] * 2)
 
 
 @dataclass(frozen=True)
@@ -43,8 +79,30 @@ class TrainingPhotos:
     @property
     def key(self) -> str:
         """Covers all that training reads, and not where it lies."""
-        photos = [digest(e.digest, e.photo.file_name, e.photo.captions, e.photo.tagged, e.boxes) for e in self.entries]
+        photos = [
+            digest(e.digest, e.photo.file_name, e.photo.captions, e.photo.tagged, e.boxes, *e.confirmed, *e.rejected)
+            for e in self.entries
+        ]
         return digest(photos, self.listed_classes, self.boxed_classes)
+
+    def corrected(self, corrections: Corrections, earlier: Earlier) -> "TrainingPhotos":
+        """A complete photo has been checked for the classes that there were when it was first learned from."""
+        told = [corrections[entry.digest] for entry in self.entries if entry.digest in corrections]
+        if len(told) < len(corrections):
+            say(f"Leaving out the corrections of {counted(len(corrections) - len(told), 'photo')} that this run lacks.")
+        if not told:
+            return self
+        right, wrong = sum(len(own.boxes) for own in told), sum(len(own.rejected) for own in told)
+        say(f"Using corrections on {counted(len(told), 'photo')}. Boxes called right: {right:,}, wrong: {wrong:,}.")
+        drawn = [name for own in told for name in (*(box.name for box in own.boxes), *own.complete_for)]
+        classes = tuple(dict.fromkeys([*list(self.listed_classes)[: earlier.classes or None], *drawn]))
+        entries = [
+            entry.corrected(corrections[entry.digest], earlier.checked.get(entry.digest, classes))
+            if entry.digest in corrections
+            else entry
+            for entry in self.entries
+        ]
+        return replace(self, entries=entries, boxed_classes=list(dict.fromkeys([*self.boxed_classes, *classes])))
 
     def without(self, unreadable: list[int]) -> "TrainingPhotos":
         left_out = set(unreadable)
@@ -58,7 +116,7 @@ class TrainingPhotos:
 
 
 def gather_photos(cfg: CfgNode) -> TrainingPhotos:
-    """Any registered dataset with "captions" or "annotations" will do. A photo in both kinds keeps its boxes."""
+    """Any registered dataset with "captions" or "annotations" will do. A photo in both kinds keeps both."""
     register_config_datasets(cfg)
     captioned: dict[Path, TrainingPhoto] = {}
     boxed: dict[Path, TrainingPhoto] = {}
@@ -76,22 +134,45 @@ def gather_photos(cfg: CfgNode) -> TrainingPhotos:
         for entry in dicts:
             photo = _as_photo(entry)
             if "annotations" in entry:
-                boxes = [box | {"name": metadata.thing_classes[box["category_id"]]} for box in entry["annotations"]]
-                boxed[photo.path.resolve()] = TrainingPhoto(photo, boxes=boxes)
+                boxed[photo.path.resolve()] = _boxed_photo(photo, entry, metadata.thing_classes)
             else:
                 captioned[photo.path.resolve()] = TrainingPhoto(photo)
         if dicts and "annotations" in dicts[0]:
             boxed_classes += metadata.thing_classes
     # A photo that one source puts in the test split stays there, whatever another says.
-    entries = [entry for path, entry in (captioned | boxed).items() if path not in left_out]
-    if not entries:
+    found = [entry for source in (captioned, boxed) for path, entry in source.items() if path not in left_out]
+    if not found:
         raise CapdetError("There are no photos to train on. Name a dataset in DATASETS.TRAIN.")
+    return TrainingPhotos(joined(with_digests(found)), listed, list(dict.fromkeys(boxed_classes)), skipped)
+
+
+def with_digests(entries: Sequence[TrainingPhoto]) -> list[TrainingPhoto]:
     digests = gather_shares(list(prefetched(file_digest, [entry.photo.path for entry in own_share(entries)])))
-    entries = [replace(entry, digest=content) for entry, content in zip(entries, digests, strict=True)]
-    # A labelling tool often works on copies.
-    copied = {entry.digest for entry in entries if entry.boxes is not None}
-    entries = [entry for entry in entries if entry.boxes is not None or entry.digest not in copied]
-    return TrainingPhotos(entries, listed, list(dict.fromkeys(boxed_classes)), skipped)
+    return [replace(entry, digest=content) for entry, content in zip(entries, digests, strict=True)]
+
+
+def joined(entries: Sequence[TrainingPhoto]) -> list[TrainingPhoto]:
+    """Gives boxes to the captioned photo with the same content, since a labelling tool often works on copies."""
+    boxed = {entry.digest: entry for entry in entries if entry.has_given_boxes}
+    captioned = {entry.digest for entry in entries if not entry.has_given_boxes}
+    return [
+        entry if entry.has_given_boxes else replace(boxed.get(entry.digest, entry), photo=entry.photo)
+        for entry in entries
+        if not (entry.has_given_boxes and entry.digest in captioned)
+    ]
+
+
+def _boxed_photo(photo: Photo, entry: dict[str, Any], classes: Sequence[str]) -> TrainingPhoto:
+    def named(boxes: Sequence[Box]) -> list[Box]:
+        bboxes = (list(BoxMode.convert(box["bbox"], box["bbox_mode"], BoxMode.XYWH_ABS)) for box in boxes)
+        return [
+            box | named_box(classes[box["category_id"]], bbox, box.get("iscrowd", 0))
+            for box, bbox in zip(boxes, bboxes, strict=True)
+        ]
+
+    own = TrainingPhoto(photo, rejected=named(entry.get("rejected", ())), has_given_boxes=True)
+    right = named(entry["annotations"])
+    return replace(own, boxes=right, checked=classes) if entry.get("complete", True) else replace(own, confirmed=right)
 
 
 def _as_photo(entry: dict[str, Any]) -> Photo:

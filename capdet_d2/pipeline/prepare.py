@@ -1,7 +1,8 @@
 """Runs every stage before the detector's training, and computes only what the cache lacks."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,48 +15,29 @@ from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.errors import CapdetError
 from capdet_d2.inference.tiles import check_tiles
 from capdet_d2.labels import PRESENT
-from capdet_d2.pipeline.annotations import real_annotations
+from capdet_d2.maps import MapModel
+from capdet_d2.pipeline.annotations import label_fields
 from capdet_d2.pipeline.class_choice import classes_from_captions
 from capdet_d2.pipeline.copies import Copies
+from capdet_d2.pipeline.earlier import Earlier
 from capdet_d2.pipeline.held_out import hold_out
+from capdet_d2.pipeline.knowledge import overruled_classes
+from capdet_d2.pipeline.lessons import Prepared, first_photos
 from capdet_d2.pipeline.map_stages import learn_maps
 from capdet_d2.pipeline.photos import TrainingPhotos, gather_photos
 from capdet_d2.pipeline.pseudo_boxes import dict_fields, pseudo_box_stage
 from capdet_d2.pipeline.segments import outline_real_boxes
-from capdet_d2.pipeline.views import Pictures, tile_dicts, typical_side, view_dicts
-from capdet_d2.pipeline.words import Classes, Labelled, label_photos, report_gaps
+from capdet_d2.pipeline.views import Pictures, tile_dicts, typical_side
+from capdet_d2.pipeline.words import Labelled, label_photos, report_gaps
 from capdet_d2.progress import say
-from capdet_d2.storage.stages import PhotoStage, Timings
+from capdet_d2.storage.corrections import Corrections
+from capdet_d2.storage.files import file_digest
+from capdet_d2.storage.records import read_stored
+from capdet_d2.storage.stages import Timings
 
-Dicts = list[dict[str, Any]]
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """`dicts` and `held_out` have a row for each of `photos`. `cfg` has all that the stages decided."""
-
-    cfg: CfgNode
-    classes: Classes
-    photos: TrainingPhotos
-    labelled: Labelled
-    held_out: np.ndarray
-    dicts: Dicts
-    views: Dicts  # Other pictures of the photos, tiles among them.
-    timings: Timings
-
-    def training_dicts(self) -> Dicts:
-        captioned, boxed = self.teaching()
-        return captioned + boxed * (self.cfg.CAPDET.TRAIN.BOXED_REPEATS if captioned else 1) + self.views
-
-    def teaching(self) -> tuple[Dicts, Dicts]:
-        """The captioned and the boxed photos that train. One without boxes must be known to be empty."""
-        captioned: Dicts = []
-        boxed: Dicts = []
-        for entry, own, held in zip(self.photos.entries, self.dicts, self.held_out, strict=True):
-            is_complete = entry.boxes is not None or entry.photo.tagged
-            if not held and (own["annotations"] or (not own["present"] and (is_complete or not own["doubtful"]))):
-                (captioned if entry.boxes is None else boxed).append(own)
-        return captioned, boxed
+Dict = dict[str, Any]
+MOST_JUDGING = 200  # Photos with real boxes that also get pseudo boxes, to judge those.
+MAPS_LAST_UNTIL = 0.25  # The share of new photos at which an update learns the maps again.
 
 
 def open_store(cfg: CfgNode, photos: TrainingPhotos, timings: Timings) -> tuple[FeatureStore, TrainingPhotos]:
@@ -68,76 +50,123 @@ def open_store(cfg: CfgNode, photos: TrainingPhotos, timings: Timings) -> tuple[
     return open_store(cfg, photos.without(unreadable), timings) if unreadable else (store, photos)
 
 
-def prepare(cfg: CfgNode, photos: TrainingPhotos | None = None) -> Prepared:
-    """Labels and pseudo boxes for `DATASETS.TRAIN`. Build the model from the result's `cfg`."""
-    cfg, timings = with_capdet_settings(cfg), Timings()
+def prepare(
+    cfg: CfgNode,
+    photos: TrainingPhotos | None = None,
+    *,
+    corrections: Corrections | None = None,
+    earlier: Earlier | None = None,
+    for_rounds: bool = False,
+) -> Prepared:
+    """Labels and pseudo boxes for `DATASETS.TRAIN`. Build the model from the result's `cfg`.
+
+    What an `earlier` training found is not looked for again. `for_rounds` leaves most photos to a first detector.
+    """
+    cfg, timings, earlier = with_capdet_settings(cfg), Timings(), earlier or Earlier()
     check_tiles(cfg.CAPDET.TRAIN.TILES)
     photos = photos or gather_photos(cfg)
-    classes = photos.listed_classes
-    if classes:
-        report_gaps(photos, label_photos(cfg, photos, classes, timings))
-    store, photos = open_store(cfg, photos, timings)
-    classes = classes or classes_from_captions(cfg, photos, store, timings)
-    labelled = label_photos(cfg, photos, classes, timings)
+    corrections, store = corrections or {}, None
     if not photos.listed_classes:
-        report_gaps(photos, labelled)
+        drawn = [box.name for own in corrections.values() for box in own.boxes]
+        photos = replace(photos, boxed_classes=list(dict.fromkeys(photos.boxed_classes + drawn)))
+        store, photos = open_store(cfg, photos, timings)
+        photos = replace(photos, listed_classes=classes_from_captions(cfg, photos, store, timings))
+    classes, photos = photos.listed_classes, photos.corrected(corrections, earlier)
+    report_gaps(photos, label_photos(cfg, photos, classes, timings))
+    if store is None:
+        store, photos = open_store(cfg, photos, timings)
+    labelled = label_photos(cfg, photos, classes, timings)
+    held_out = _held_out(cfg.CAPDET.LABELS, photos, store, labelled, earlier)
 
-    is_captioned = np.array([entry.boxes is None for entry in photos.entries])
-    digests, settings = [entry.digest for entry in photos.entries], cfg.CAPDET.LABELS
-    eligible = is_captioned if is_captioned.any() else ~is_captioned
-    shares = settings.HELD_OUT, settings.MAX_HELD_OUT
-    held_out = hold_out(digests, labelled.labels == PRESENT, eligible, *shares, Copies.in_store(store).of)
-    training = np.flatnonzero(~held_out)
-    model, maps = learn_maps(cfg, photos, store, classes, labelled, training, timings)
+    is_new = np.array([entry.digest not in earlier.held_out for entry in photos.entries])
+    if earlier.maps_file and earlier.classes == len(classes) and is_new.mean() < MAPS_LAST_UNTIL:
+        maps_file, model = earlier.maps_file, MapModel.from_record(read_stored(earlier.maps_file))
+    else:
+        model, maps = learn_maps(cfg, photos, store, classes, labelled, np.flatnonzero(~held_out), timings)
+        maps_file = maps.path
+    cfg.CAPDET.CLASSES, cfg.MODEL.ROI_HEADS.NUM_CLASSES = list(classes), len(classes)
+    cfg.CAPDET.MAPS.WEIGHTS, cfg.CAPDET.ENCODER.REVISION = str(maps_file), store.encoder.source.revision
 
-    viewer = Viewer(cfg, model)
-    boxes = pseudo_box_stage(cfg, photos, store, labelled, viewer, maps.path, timings)
-    dicts = _photo_dicts(cfg, photos, store, labelled, boxes, timings)
-    if not any(dicts[index]["annotations"] for index in training):
+    is_first, train = np.ones(len(store), bool), cfg.CAPDET.TRAIN
+    if for_rounds:
+        digests, mentioned = [entry.digest for entry in photos.entries], labelled.labels == PRESENT
+        is_first = first_photos(digests, mentioned, train.FIRST_PHOTOS, train.FIRST_PER_CLASS)
+    prepared = Prepared(cfg, classes, photos, labelled, store, held_out, is_first, [], {}, timings)
+    viewer = Viewer(cfg, model.to(store.encoder.device))
+    prepared = _with_boxes(prepared, _pseudo_boxes(prepared, viewer, earlier, for_rounds), earlier, for_rounds)
+    if not any(own["annotations"] for own, held in zip(prepared.dicts, held_out, strict=True) if not held):
         raise CapdetError("No pseudo box was found in any photo. Check that the photos show what their captions name.")
-
-    cfg.CAPDET.CLASSES = list(classes)
-    cfg.CAPDET.MAPS.WEIGHTS = str(maps.path)
-    cfg.CAPDET.ENCODER.REVISION = store.encoder.source.revision
-    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(classes)
-    prepared = Prepared(cfg, classes, photos, labelled, held_out, dicts, [], timings)
+    _choose_patches(prepared)
     room = max(photos_that_fit(store.encoder, cfg.CAPDET.ENCODER.STORE_GB) - len(store), 0)
+    tiled = [(prepared.dicts[index], photos.entries[index].boxes is not None) for index in np.flatnonzero(~held_out)]
     pictures = Pictures(store.encoder, room, timings)
-    tiled = [(dicts[index], not is_captioned[index]) for index in training]
-    tiles = tile_dicts(cfg, pictures, tiled, len(classes), viewer, boxes.stage.key)
-    return replace(prepared, views=tiles + _views(cfg.CAPDET, pictures, *prepared.teaching()))
+    return replace(prepared, tiles=tile_dicts(cfg, pictures, tiled, len(classes), viewer, file_digest(maps_file)))
 
 
-def _photo_dicts(
-    cfg: CfgNode, photos: TrainingPhotos, store: FeatureStore, labelled: Labelled, boxes: PhotoStage, timings: Timings
-) -> Dicts:
-    settings, with_masks = cfg.CAPDET.BOXES, cfg.MODEL.MASK_ON
-    masks = outline_real_boxes(cfg, photos, store, timings) if with_masks and settings.PROPOSALS == "segments" else {}
+def _held_out(
+    settings: CfgNode, photos: TrainingPhotos, store: FeatureStore, labelled: Labelled, earlier: Earlier
+) -> np.ndarray:
+    """A photo never changes sides, since the model has seen it, or its figures count on the opposite."""
+    digests = [entry.digest for entry in photos.entries]
+    held = np.array([earlier.held_out.get(own, False) for own in digests])
+    is_new = np.array([own not in earlier.held_out for own in digests])
+    is_captioned = np.array([not entry.has_given_boxes for entry in photos.entries])
+    eligible = is_new & (is_captioned if is_captioned.any() else ~is_captioned)
+    if not eligible.any():
+        return held
+    shares = settings.HELD_OUT * is_new.mean(), max(settings.MAX_HELD_OUT - int(held.sum()), 0)
+    return held | hold_out(digests, labelled.labels == PRESENT, eligible, *shares, Copies.in_store(store).of)
 
-    def photo_dict(index: int, found: Any) -> dict[str, Any]:
-        entry, photo = photos.entries[index], photos.entries[index].photo
+
+def _pseudo_boxes(prepared: Prepared, viewer: Viewer, earlier: Earlier, for_rounds: bool) -> dict[int, Dict]:
+    """By index, the boxes and labels of the photos that the maps have to label."""
+    cfg, entries, labelled = prepared.cfg, prepared.photos.entries, prepared.labelled
+    wanted = is_open = np.array([labelled.is_open(index, entry) for index, entry in enumerate(entries)])
+    if for_rounds:
+        is_known = np.array([entry.has_knowledge for entry in entries])
+        wanted = (prepared.is_first & is_open) | (is_known & (is_known.cumsum() <= MOST_JUDGING) & is_open.any())
+    if earlier.classes:
+        is_new = np.array([entry.digest not in earlier.pseudo and not for_rounds for entry in entries])
+        unlearned = [label for label in range(len(prepared.classes)) if label not in earlier.learned]
+        wanted = wanted & (is_new | (labelled.labels == PRESENT)[:, unlearned].any(1))
+    indices = np.flatnonzero(wanted).tolist()
+    inputs = cfg, prepared.photos, prepared.store, labelled, viewer, Path(cfg.CAPDET.MAPS.WEIGHTS)
+
+    def fields(number: int, found: Any) -> Dict:
+        photo = entries[indices[number]].photo
+        return dict_fields(found, (photo.width, photo.height), cfg.CAPDET.BOXES.SURE_ABOVE, cfg.MODEL.MASK_ON)
+
+    return dict(zip(indices, pseudo_box_stage(*inputs, indices, prepared.timings).collect(fields), strict=True))
+
+
+def _with_boxes(prepared: Prepared, found: dict[int, Dict], earlier: Earlier, for_rounds: bool) -> Prepared:
+    cfg, photos, labelled, classes = prepared.cfg, prepared.photos, prepared.labelled, len(prepared.classes)
+    has_segmenter = cfg.MODEL.MASK_ON and cfg.CAPDET.BOXES.PROPOSALS == "segments" and not earlier.classes
+    masks = outline_real_boxes(cfg, photos, prepared.store, prepared.timings) if has_segmenter else {}
+    dicts, knowledge, tallies = [], {}, []
+    for index, entry in enumerate(photos.entries):
+        photo = entry.photo
         own = {"file_name": str(photo.path), "width": photo.width, "height": photo.height, "captions": photo.captions}
-        own |= {"digest": entry.digest, "stored": index < store.entries.capacity}
-        own |= dict_fields(found, (photo.width, photo.height), settings.SURE_ABOVE, with_masks)
-        if entry.boxes is not None:
-            own["annotations"] = real_annotations(entry.boxes, labelled.boxed_ids, with_masks, masks.get(index))
-        return own
+        own |= {"digest": entry.digest, "stored": index < prepared.store.entries.capacity}
+        unseen = {"annotations": [], "pending": True, **label_fields(labelled.labels[index])}
+        fields = earlier.carried_over(entry.digest, found.get(index, unseen))
+        if entry.has_knowledge:
+            knowledge[index] = labelled.knowledge(entry, cfg.MODEL.MASK_ON, masks.get(index))
+            # Boxes that an earlier correction replaced are gone, and cannot be judged again.
+            if not (prepared.held_out[index] or fields.get("pending") or entry.digest in earlier.told):
+                tallies.append(knowledge[index].tally(fields["annotations"], classes))
+            fields = knowledge[index].applied_to(fields)
+        dicts.append(own | fields)
+    # Without a later round, nothing could replace the overruled boxes.
+    overruled = overruled_classes(tallies, classes) if for_rounds else set()
+    return replace(prepared, dicts=dicts, knowledge=knowledge, overruled=overruled)
 
-    return boxes.collect(photo_dict)
 
-
-def _views(settings: CfgNode, pictures: Pictures, captioned: Dicts, boxed: Dicts) -> Dicts:
-    """Views of the photos. If the objects are small, they are enlarged, and so are the photos in prediction."""
-    encoder, views = settings.ENCODER, settings.VIEWS
-    if not views.PER_PHOTO:
-        return []
-    cells = typical_side(boxed or captioned) * math.sqrt(encoder.PATCHES)
-    if not encoder.TEST_PATCHES and cells < views.SMALL_BELOW:
+def _choose_patches(prepared: Prepared) -> None:
+    """If the objects are small, the views are enlarged, and so are the photos in prediction."""
+    encoder, views = prepared.cfg.CAPDET.ENCODER, prepared.cfg.CAPDET.VIEWS
+    captioned, boxed = prepared.teaching()
+    cells = typical_side(captioned + boxed) * math.sqrt(encoder.PATCHES)
+    if views.PER_PHOTO and not encoder.TEST_PATCHES and cells < views.SMALL_BELOW:
         encoder.TEST_PATCHES = round(encoder.PATCHES * views.ZOOM**2)
         say(f"The objects are small, so the detector will look at {encoder.TEST_PATCHES:,} patches a photo.")
-    zoom = math.sqrt(max(encoder.TEST_PATCHES / encoder.PATCHES, 1))
-    dicts = []
-    for photos in (captioned, boxed):
-        count = min(max(views.PER_PHOTO * len(photos), views.FEWEST), views.MOST)
-        dicts += view_dicts(pictures, photos, count, zoom)
-    return dicts

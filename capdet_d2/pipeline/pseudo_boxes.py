@@ -1,6 +1,6 @@
 """The stage that settles each photo's labels and finds boxes for them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -79,16 +79,16 @@ def pseudo_box_stage(
     labelled: Labelled,
     viewer: Viewer,
     maps_file: Path,
+    indices: Sequence[int],
     timings: Timings,
 ) -> PhotoStage:
+    """For the photos at `indices`. Real boxes play no part, so that they can judge the result."""
     settings, use_photo, strength = cfg.CAPDET.BOXES, cfg.CAPDET.LABELS.USE_PHOTO, labelled.mentions.strength
 
     def load(index: int) -> Loaded:
-        photo, is_boxed = photos.entries[index].photo, photos.entries[index].boxes is not None
+        photo = photos.entries[index].photo
         pixels = partial(store.photo, index), (photo.width, photo.height), store.grid(index)
-        return Loaded(
-            photo.file_name, *pixels, is_boxed, labelled.labels[index], strength[index] if use_photo else None
-        )
+        return Loaded(photo.file_name, *pixels, False, labelled.labels[index], strength[index] if use_photo else None)
 
     def look(index: int) -> tuple[np.ndarray, View | None]:
         loaded = load(index)
@@ -105,14 +105,14 @@ def pseudo_box_stage(
         cfg.CAPDET.MAPS.SCALES,
         viewer.encoder.instance_sharpness,
     )
-    teacher, captioned = None, [index for index, entry in enumerate(photos.entries) if entry.boxes is None]
-    if settings.PROPOSALS == "segments" and captioned:
+    teacher = None
+    if settings.PROPOSALS == "segments" and indices:
         if settings.ALL_CLASSES:
             raise CapdetError("Segments are chosen by each photo's labels. Set CAPDET.BOXES.ALL_CLASSES to false.")
-        teacher = SegmentTeacher(cfg, store, captioned, look, labelled.labels == PRESENT, looks, timings)
+        teacher = SegmentTeacher(cfg, store, indices, look, labelled.labels == PRESENT, looks, timings)
 
     def find(index: int, loaded: Loaded) -> Record:
-        if teacher and not loaded.has_real_boxes:
+        if teacher:
             return find_boxes(viewer, settings, loaded, *teacher.advice(index))
         return find_boxes(viewer, settings, loaded, loaded.settled_labels(viewer))
 
@@ -120,5 +120,10 @@ def pseudo_box_stage(
     sources = settings_key(settings, "SURE_ABOVE"), files, teacher and teacher.key
     stage = Stage("pseudo boxes", 4, looks, labelled.key, sources, timings=timings)
     # The same file may be there twice, with other captions.
-    keys = [digest(index, entry.digest) for index, entry in enumerate(photos.entries)]
-    return PhotoStage(stage, keys, lambda index: (index, load(index)), lambda batch: [find(*own) for own in batch])
+    keys = [digest(index, photos.entries[index].digest) for index in indices]
+    return PhotoStage(
+        stage,
+        keys,
+        lambda number: (indices[number], load(indices[number])),
+        lambda batch: [find(*own) for own in batch],
+    )

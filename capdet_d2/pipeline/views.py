@@ -11,12 +11,14 @@ from detectron2.config import CfgNode
 
 from capdet_d2 import text
 from capdet_d2.boxes.views import Viewer
+from capdet_d2.config import settings_key
 from capdet_d2.encoders.store import FeatureStore
 from capdet_d2.encoders.vision import VisionEncoder, grid_size
 from capdet_d2.errors import CapdetError
 from capdet_d2.inference.tiles import Tiling, size_of, window_of
 from capdet_d2.labels import ABSENT, DOUBTFUL
 from capdet_d2.pipeline.collages import Collage, Piece, draw_collages
+from capdet_d2.pipeline.knowledge import FEWEST_TO_OVERRULE
 from capdet_d2.pipeline.pseudo_boxes import Loaded, dict_fields, find_boxes
 from capdet_d2.storage.files import digest
 from capdet_d2.storage.records import Record
@@ -44,34 +46,40 @@ class Pictures:
         ]
         return dicts, store
 
+    def labelled(self, collages: Sequence[Collage]) -> list[Dict]:
+        """Dataset dicts with the photos' boxes and labels."""
+        return [own | collage.fields() for own, collage in zip(self.stored(collages)[0], collages, strict=True)]
+
 
 def typical_side(photos: Sequence[Dict]) -> float:
-    """The side of a box as a share of its photo's: the median of each class, then their geometric mean."""
-    sides = defaultdict(list)
+    """The side of a box as a share of its photo's: the median of each class, then their geometric mean.
+
+    A class with a few real boxes goes by those.
+    """
+    sides: dict[int, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
     for photo in photos:
         for box in photo["annotations"]:
             if not box["iscrowd"]:
                 share = math.prod(box["bbox"][2:]) / (photo["width"] * photo["height"])
-                sides[box["category_id"]].append(math.sqrt(max(share, 1e-8)))
-    return geometric_mean(map(median, sides.values())) if sides else 1.0
+                sides[box["category_id"]]["score" in box].append(math.sqrt(max(share, 1e-8)))
+    medians = [median(real if len(real) >= FEWEST_TO_OVERRULE else real + pseudo) for real, pseudo in sides.values()]
+    return geometric_mean(medians) if medians else 1.0
 
 
-def view_dicts(pictures: Pictures, photos: Sequence[Dict], count: int, zoom: float) -> list[Dict]:
-    """`count` views of `photos`, with their boxes and labels."""
+def draw_views(encoder: VisionEncoder, photos: Sequence[Dict], count: int, zoom: float) -> list[Collage]:
     if not photos or not count:
         return []
-    encoder = pictures.encoder
     grids = (grid_size(photo["width"], photo["height"], encoder.patches) for photo in photos)
     sizes = [(columns * encoder.patch_size, rows * encoder.patch_size) for rows, columns in grids]
     collages: list[Collage] = []
     for turn in range(math.ceil(count / len(photos))):
         drawn = draw_collages(photos, sizes, turn, zoom)
         collages += sorted(drawn, key=lambda collage: collage.digest)[: count - len(collages)]
-    return [own | collage.fields() for own, collage in zip(pictures.stored(collages)[0], collages, strict=True)]
+    return collages
 
 
 def tile_dicts(
-    cfg: CfgNode, pictures: Pictures, photos: list[tuple[Dict, bool]], classes: int, viewer: Viewer, boxes_key: str
+    cfg: CfgNode, pictures: Pictures, photos: list[tuple[Dict, bool]], classes: int, viewer: Viewer, maps_key: str
 ) -> list[Dict]:
     """Training dicts for the tiles of `photos`: each one's own dict, and whether its boxes are real."""
     settings, tiling = cfg.CAPDET.BOXES, Tiling.of(cfg.CAPDET.TILING)
@@ -99,8 +107,13 @@ def tile_dicts(
     def find(batch: list[Loaded]) -> list[Record]:
         return [find_boxes(viewer, settings, loaded, loaded.settled_labels(viewer)) for loaded in batch]
 
-    keys = [digest(index, own["digest"]) for index, own in enumerate(dicts)]
-    stage = PhotoStage(Stage("tile boxes", 2, boxes_key, timings=pictures.timings), keys, load, find)
+    wholes = [tile.pieces[0].photo for tile in tiles]
+    keys = [
+        digest(own["digest"], whole["present"], whole["doubtful"], is_boxed)
+        for own, whole, is_boxed in zip(dicts, wholes, are_boxed, strict=True)
+    ]
+    inputs = store.key, maps_key, settings_key(settings), cfg.CAPDET.MAPS.SCALES, viewer.encoder.instance_sharpness
+    stage = PhotoStage(Stage("tile boxes", 3, inputs, timings=pictures.timings), keys, load, find)
     fields = stage.collect(
         lambda index, found: (
             tiles[index].fields()

@@ -12,8 +12,10 @@ from capdet_d2.errors import CapdetError
 from capdet_d2.labels import PRESENT
 from capdet_d2.messages import examples
 from capdet_d2.pipeline import confusions
+from capdet_d2.pipeline.annotations import real_annotations
+from capdet_d2.pipeline.knowledge import Knowledge
 from capdet_d2.pipeline.labels import caption_labels, with_lists_complete
-from capdet_d2.pipeline.photos import TrainingPhotos
+from capdet_d2.pipeline.photos import TrainingPhoto, TrainingPhotos
 from capdet_d2.progress import say
 from capdet_d2.storage.records import Record, from_tensor, to_tensor
 from capdet_d2.storage.stages import Stage, Timings
@@ -29,6 +31,19 @@ class Labelled:
     labels: np.ndarray
     boxed_ids: dict[str, int]
     key: str
+
+    def knowledge(self, entry: TrainingPhoto, with_masks: bool, masks: torch.Tensor | None = None) -> Knowledge:
+        """`masks` outline the photo's real boxes."""
+        ids = self.boxed_ids
+        real = real_annotations(entry.real_boxes, ids, with_masks, masks)
+        return Knowledge(real, real_annotations(entry.rejected, ids, with_masks=False), self._checked(entry))
+
+    def is_open(self, index: int, entry: TrainingPhoto) -> bool:
+        """Whether the photo may need pseudo boxes."""
+        return entry.boxes is None or bool(np.delete(self.labels[index] == PRESENT, self._checked(entry)).any())
+
+    def _checked(self, entry: TrainingPhoto) -> list[int]:
+        return sorted({self.boxed_ids[name] for name in entry.checked if name in self.boxed_ids})
 
 
 def count_terms(photos: TrainingPhotos) -> list[text.Term]:
@@ -55,9 +70,10 @@ def label_photos(cfg: CfgNode, photos: TrainingPhotos, classes: Classes, timings
     matched = text.match_names(photos.boxed_classes, names) if photos.boxed_classes else {}
     boxed_ids = {name: names.index(own) for name, own in matched.items()}
     for index, entry in enumerate(entries):
-        if entry.boxes is not None:
-            mentions.strength[index, list(boxed_ids.values())] = text.DENIED
-            mentions.strength[index, [boxed_ids[b["name"]] for b in entry.boxes if b["name"] in boxed_ids]] = text.NAMED
+        if entry.has_knowledge:
+            drawn = [box["name"] for box in entry.real_boxes]
+            for known, value in ((entry.checked, text.DENIED), (drawn, text.NAMED)):
+                mentions.strength[index, [boxed_ids[name] for name in known if name in boxed_ids]] = value
     mentions.several[mentions.strength == text.DENIED] = False
     return Labelled(mentions, caption_labels(mentions.strength), boxed_ids, stage.key)
 
@@ -74,8 +90,14 @@ def report_gaps(photos: TrainingPhotos, labelled: Labelled) -> None:
         say(f"No caption mentions these classes, so they will not be found: {_listed(unmentioned)}. {advice}")
     if unmatched := [name for name in photos.boxed_classes if name not in labelled.boxed_ids]:
         say(f"Leaving out the boxes of {_listed(unmatched)}, which are not among the classes.")
-    for line in confusions.warnings(labelled.labels == PRESENT, names, set(labelled.boxed_ids.values())):
+    for line in confusions.warnings(labelled.labels == PRESENT, names, boxed_labels(photos, labelled)):
         say(line)
+
+
+def boxed_labels(photos: TrainingPhotos, labelled: Labelled) -> set[int]:
+    """The classes that have a real box."""
+    names = {box["name"] for entry in photos.entries for box in entry.real_boxes}
+    return {label for name, label in labelled.boxed_ids.items() if name in names}
 
 
 def _listed(names: Sequence[str]) -> str:

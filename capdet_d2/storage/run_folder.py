@@ -10,20 +10,22 @@ from pathlib import Path
 import filelock
 from detectron2.config import CfgNode
 
-from capdet_d2.config_files import load_config
+from capdet_d2.config_files import load_config, setting_pairs
 from capdet_d2.errors import CapdetError
+from capdet_d2.readers import read_json
 from capdet_d2.storage.corrections import CORRECTIONS
 from capdet_d2.storage.files import write_json
 from capdet_d2.storage.migrations import FORMAT as FORMAT
 from capdet_d2.storage.migrations import upgrade
 from capdet_d2.storage.ownership import DRAFT, Manifest
 
+EARLIER, NEXT = "earlier", ".capdet-next"  # Within a run: the runs before its last update, and after the present one.
 _CHECKPOINTS = ("last_checkpoint", "model_final.pth", f"model_{'[0-9]' * 7}.pth")
 _TRAINED = (
-    *("config.yaml", "model.safetensors", "maps.safetensors", "pseudo_boxes.json"),
+    *("config.yaml", "model.safetensors", "maps.safetensors", "pseudo_boxes.json", "paths.json"),
     *("report.html", "report_pictures.json", "metrics.json", "run.json"),
 )
-_ADDED = ("evaluation.json", "events.out.tfevents.*", "inference/**/*")
+_ADDED = ("evaluation.json", "changes.json", "events.out.tfevents.*", "inference/**/*")
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class RunFolder:
         self.maps_file = self.path / "maps.safetensors"
         self.pseudo_boxes_file = self.path / "pseudo_boxes.json"
         self.corrections_file = self.path / CORRECTIONS
+        self.paths_file = self.path / "paths.json"
+        self.changes_file = self.path / "changes.json"
         self.classes_file = self.path / "classes.txt"
         self.log_file = self.path / "log.txt"
         self.metrics_file = self.path / "metrics.json"
@@ -93,6 +97,10 @@ class RunFolder:
     def finished_info(self) -> RunInfo:
         info = self.info()
         if not info.finished:
+            if (self.path / NEXT).is_dir():
+                raise CapdetError(
+                    f"An update of {self.path} has not finished. Wait for it, or run capdet update again."
+                )
             raise CapdetError(f"The training in {self.path} has not finished. Run its command again to resume it.")
         return info
 
@@ -108,6 +116,10 @@ class RunFolder:
         cfg.OUTPUT_DIR = str(self.path)
         cfg.MODEL.WEIGHTS, cfg.CAPDET.MAPS.WEIGHTS = str(self.model_file), str(self.maps_file)
         return cfg
+
+    def training_config(self) -> CfgNode:
+        """As `config`, with the paths of the files that only training reads."""
+        return self.config(setting_pairs(read_json(self.paths_file)) if self.paths_file.is_file() else ())
 
     def manifest(self) -> Manifest:
         return Manifest(self.path)

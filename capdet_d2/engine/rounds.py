@@ -1,0 +1,111 @@
+"""The rounds before the last. Each trains a detector on what is known so far, which then relabels the photos.
+
+A segment is chosen by one photo, and a real box is in one photo. A detector has seen them all, so it carries each
+class's extent to the photos that have a caption alone.
+"""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+from detectron2.utils.env import seed_all_rng
+
+from capdet_d2.encoders.store import batch_size
+from capdet_d2.engine.keys import settings_digest
+from capdet_d2.engine.measuring import describe_classes, prediction_store
+from capdet_d2.inference.detector import Detector
+from capdet_d2.inference.objects import Objects
+from capdet_d2.pipeline.knowledge import Knowledge, is_misled
+from capdet_d2.pipeline.lessons import Prepared
+from capdet_d2.pipeline.relabelling import FLOOR, relabelled
+from capdet_d2.storage.files import digest, file_digest
+from capdet_d2.storage.records import Record
+from capdet_d2.storage.run_folder import RunInfo
+from capdet_d2.storage.stages import PhotoStage, Stage
+
+MOST_STEPS = 2000
+Train = Callable[[CfgNode, Prepared], Record]  # It gives the model's weights.
+
+
+def has_rounds(cfg: CfgNode) -> bool:
+    return cfg.MODEL.ROI_HEADS.NAME == "FactorizedDenseHeads" and cfg.CAPDET.TRAIN.ROUNDS > 1
+
+
+def after_early_rounds(prepared: Prepared, train: Train) -> Prepared:
+    """With the last early detector's pseudo boxes, and its weights to start from."""
+    for _ in range(prepared.cfg.CAPDET.TRAIN.ROUNDS - 1 if has_rounds(prepared.cfg) else 0):
+        entries = enumerate(prepared.photos.entries)
+        if not (open_photos := [index for index, entry in entries if prepared.labelled.is_open(index, entry)]):
+            break
+        prepared = _relabelled(prepared, open_photos, _early_detector(prepared, train))
+    return prepared
+
+
+def _early_detector(prepared: Prepared, train: Train) -> Stage:
+    cfg, dicts = prepared.cfg.clone(), prepared.training_dicts()
+    steps = prepared.steps(cfg.SOLVER.IMS_PER_BATCH)
+    cfg.SOLVER.MAX_ITER = min(max(round(cfg.CAPDET.TRAIN.EARLY_SHARE * steps), 1), MOST_STEPS)
+
+    def compute() -> Record:
+        seed_all_rng(None if cfg.SEED < 0 else cfg.SEED + comm.get_rank())
+        with tempfile.TemporaryDirectory() as cfg.OUTPUT_DIR:
+            return train(cfg, prepared)
+
+    files = [
+        file_digest(Path(name)) if Path(name).is_file() else name
+        for name in (cfg.MODEL.WEIGHTS, cfg.CAPDET.MAPS.WEIGHTS)
+    ]
+    lessons = [digest(own["digest"], own["annotations"], own["doubtful"]) for own in dicts]
+    stage = Stage("early detector", 1, settings_digest(cfg), files, lessons, timings=prepared.timings)
+    stage.once(compute, shared=True)
+    return stage
+
+
+def _relabelled(prepared: Prepared, indices: list[int], early: Stage) -> Prepared:
+    cfg, dicts = prepared.cfg.clone(), list(prepared.dicts)
+    cfg.MODEL.WEIGHTS = str(early.path)
+    photos = [dicts[index] for index in indices]
+    found = _detections(Detector(cfg, RunInfo("", classes=describe_classes(prepared))), prepared, photos, early.key)
+
+    def fields(number: int, record: Record) -> dict[str, Any]:
+        photo, knowledge = photos[number], prepared.knowledge.get(indices[number], Knowledge())
+        earlier = [
+            box
+            for box in photo["annotations"]
+            if "score" in box and not box["iscrowd"] and not is_misled(box, prepared.overruled)
+        ]
+        return knowledge.applied_to(relabelled(record, photo, earlier, knowledge))
+
+    for index, own in zip(indices, found.collect(fields), strict=True):
+        dicts[index] = dicts[index] | own
+    return replace(prepared, cfg=cfg, dicts=dicts, overruled=set(), first_round=prepared.first_round or prepared)
+
+
+def _detections(detector: Detector, prepared: Prepared, photos: list[dict[str, Any]], key: str) -> PhotoStage:
+    """Among the classes that each photo may hold."""
+    store = prediction_store(detector, prepared, photos)
+
+    def detect(numbers: list[int]) -> list[Record]:
+        allowed = torch.zeros(len(numbers), len(prepared.classes), dtype=torch.bool)
+        for row, number in zip(allowed, numbers, strict=True):
+            row[photos[number]["present"] + photos[number]["doubtful"]] = True
+        sizes = [(photos[number]["width"], photos[number]["height"]) for number in numbers]
+        found = detector.detect_stored(map(store.grid, numbers), sizes, FLOOR, detector.cfg.MODEL.MASK_ON, allowed)
+        return list(map(_as_record, found))
+
+    keys = [digest(photo["digest"], photo["present"], photo["doubtful"]) for photo in photos]
+    stage = Stage("relabelling", 1, key, store.key, FLOOR, timings=prepared.timings)
+    return PhotoStage(stage, keys, lambda number: number, detect, batch_size=batch_size(store.encoder.device))
+
+
+def _as_record(objects: Objects) -> Record:
+    own = {"boxes": objects.boxes, "scores": objects.scores, "classes": objects.labels}
+    if objects.box_masks is not None:
+        own["masks"] = (255 * objects.box_masks).astype(np.uint8)
+    return {name: torch.from_numpy(value) for name, value in own.items()}

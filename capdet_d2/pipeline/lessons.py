@@ -1,0 +1,120 @@
+"""What a round of training learns from: each photo's boxes and labels, and other pictures of the photos."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from detectron2.config import CfgNode
+
+from capdet_d2.encoders.store import FeatureStore, photos_that_fit
+from capdet_d2.pipeline.knowledge import Knowledge, is_misled, without_misled
+from capdet_d2.pipeline.photos import TrainingPhotos
+from capdet_d2.pipeline.views import Pictures, draw_views
+from capdet_d2.pipeline.words import Classes, Labelled
+from capdet_d2.storage.stages import Timings
+
+Dicts = list[dict[str, Any]]
+VIEWS_A_BOXED_PHOTO = 20
+BOXED_SHARE = 1 / 3  # Of the views. Below it, those of photos with real boxes are repeated.
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`dicts`, `held_out` and `is_first` have a row for each of `photos`. `cfg` has all that the stages decided.
+
+    The photos that `is_first` flags have pseudo boxes from the start. A dict that is "pending" waits for a detector's.
+    """
+
+    cfg: CfgNode
+    classes: Classes
+    photos: TrainingPhotos
+    labelled: Labelled
+    store: FeatureStore
+    held_out: np.ndarray
+    is_first: np.ndarray
+    dicts: Dicts
+    knowledge: dict[int, Knowledge]  # By index, for the photos of which the user knows something.
+    timings: Timings
+    tiles: Dicts = field(default_factory=list)
+    overruled: set[int] = field(default_factory=set)  # Classes whose pseudo boxes have proved wrong.
+    first_round: "Prepared | None" = None  # As it was before any detector relabelled the photos.
+
+    def steps(self, batch_size: int) -> int:
+        """`SOLVER.MAX_ITER`, or a schedule that fits the data."""
+        train = self.cfg.CAPDET.TRAIN
+        if self.cfg.SOLVER.MAX_ITER:
+            return self.cfg.SOLVER.MAX_ITER
+        return max(round(train.EPOCHS * len(self.training_dicts()) / batch_size), train.MIN_STEPS)
+
+    def training_dicts(self) -> Dicts:
+        captioned, boxed = self.teaching()
+        repeats = self.cfg.CAPDET.TRAIN.BOXED_REPEATS if captioned else 1
+        others, of_boxed = self._views
+        view_repeats = min(
+            max(round(BOXED_SHARE * len(others) / max((1 - BOXED_SHARE) * len(of_boxed), 1)), 1), repeats
+        )
+        return captioned + boxed * repeats + others + of_boxed * view_repeats
+
+    @property
+    def views(self) -> Dicts:
+        """Other pictures of the photos, tiles among them."""
+        return [view for group in self._views for view in group]
+
+    def teaching(self) -> tuple[Dicts, Dicts]:
+        """The photos that train: those with captions alone, and those with real boxes."""
+        captioned = [self.dicts[index] for index in self._teachers if index not in self.knowledge]
+        boxed = [self.dicts[index] for index in self._teachers if index in self.knowledge]
+        return captioned, [own | {"annotations": without_misled(own["annotations"], self.overruled)} for own in boxed]
+
+    @cached_property
+    def _teachers(self) -> list[int]:
+        return [index for index in np.flatnonzero(~self.held_out).tolist() if self._teaches(index)]
+
+    def _teaches(self, index: int) -> bool:
+        """A photo without boxes must be known to be empty."""
+        entry, own = self.photos.entries[index], self.dicts[index]
+        if index in self.knowledge and (self.knowledge[index].real or entry.boxes is not None):
+            return True
+        if own.get("pending") or any(is_misled(box, self.overruled) for box in own["annotations"]):
+            return False
+        return bool(own["annotations"]) or (not own["present"] and (entry.photo.tagged or not own["doubtful"]))
+
+    @cached_property
+    def _views(self) -> tuple[Dicts, Dicts]:
+        """Of the captioned photos, and of those with real boxes.
+
+        A photo's partners in a view depend neither on the round nor on corrections, so each view is encoded once.
+        """
+        settings, encoder = self.cfg.CAPDET, self.store.encoder
+        tiles = [own for own in self.tiles if not any(is_misled(box, self.overruled) for box in own["annotations"])]
+        if not settings.VIEWS.PER_PHOTO:
+            return tiles, []
+        room = photos_that_fit(encoder, settings.ENCODER.STORE_GB) - len(self.store) - len(self.tiles)
+        pictures = Pictures(encoder, max(room, 0), self.timings)
+        zoom = math.sqrt(max(settings.ENCODER.TEST_PATCHES / settings.ENCODER.PATCHES, 1))
+        captioned, boxed = self.teaching()
+        fewest = min(settings.VIEWS.FEWEST, VIEWS_A_BOXED_PHOTO * len(boxed)) if captioned else settings.VIEWS.FEWEST
+        count = min(max(settings.VIEWS.PER_PHOTO * len(boxed), fewest), settings.VIEWS.MOST)
+        of_boxed = pictures.labelled(draw_views(encoder, boxed, count, zoom))
+
+        trains = ~self.held_out & ~np.array([entry.has_given_boxes for entry in self.photos.entries])
+        total = min(max(settings.VIEWS.PER_PHOTO * trains.sum(), settings.VIEWS.FEWEST), settings.VIEWS.MOST)
+        usable = {own["digest"]: own for own in captioned + boxed}
+        views = []
+        for group in (np.flatnonzero(trains & self.is_first), np.flatnonzero(trains & ~self.is_first)):
+            photos = [usable.get(self.dicts[index]["digest"], self.dicts[index]) for index in group]
+            drawn = draw_views(encoder, photos, round(total * len(photos) / max(trains.sum(), 1)), zoom)
+            views += [view for view in drawn if all(piece.photo["digest"] in usable for piece in view.pieces)]
+        return tiles + pictures.labelled(views), of_boxed
+
+
+def first_photos(digests: Sequence[str], present: np.ndarray, count: int, per_class: int) -> np.ndarray:
+    """Flags `count` photos, and more until each class has `per_class`. Added photos move few of them."""
+    order, chosen = np.argsort(digests), np.zeros(len(digests), bool)
+    chosen[order[:count]] = True
+    for column in present.T:
+        chosen[order[column[order]][:per_class]] = True
+    return chosen
