@@ -1,5 +1,6 @@
 """Work that runs ahead of a loop, or side by side."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
@@ -11,7 +12,7 @@ from capdet_d2.prefetch import run_ahead
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-MOST_SIDE_BY_SIDE = 4  # More would queue for Python's lock.
+MOST_SIDE_BY_SIDE, MOST_DECODERS = 4, 16  # More would queue for Python's lock.
 
 
 def prefetched(
@@ -21,6 +22,12 @@ def prefetched(
     # A new thread would otherwise use the first GPU, whichever is this process's.
     device = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
     yield from run_ahead(function, items, ahead, partial(torch.cuda.set_device, device), threads)
+
+
+def decoded_ahead(decode: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map` on all cores, since an accelerator is quicker than they can decode."""
+    threads = min(os.cpu_count() or 1, MOST_DECODERS)
+    return prefetched(decode, items, 4 * threads, threads)
 
 
 def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

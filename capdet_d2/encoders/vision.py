@@ -143,7 +143,6 @@ class VisionEncoder:
         shape = (heads, self.widths[2] // max(heads, 1))
         return Parts(patches, middle, self.instance_sharpness * queries.unflatten(-1, shape), keys.unflatten(-1, shape))
 
-    @torch.no_grad()
     def _parts(self, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
         mean, std = self._mean_and_std
         size = (pixels.shape[2] // self.patch_size, pixels.shape[3] // self.patch_size)

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from capdet_d2.boxes.geometry import area
-from capdet_d2.encoders.vision import VisionEncoder, build_encoder
+from capdet_d2.encoders.vision import VisionEncoder
 from capdet_d2.export.resizing import across, as_pillow, down
 from capdet_d2.inference import dense
 from capdet_d2.inference.detector import Detector
@@ -28,7 +28,7 @@ class PhotoToBoxes(nn.Module):
         super().__init__()
         self.model, self.input, self.learned = detector.model, detector.cfg.INPUT, detector.learned
         self.masks, self.is_fixed = masks, is_fixed
-        self.encoder = build_encoder(detector.cfg) if isinstance(self.model, StoredFeatureRCNN) else None
+        self.encoder = detector.encoder if isinstance(self.model, StoredFeatureRCNN) else None
 
     @property
     def is_dense(self) -> bool:

@@ -1,17 +1,13 @@
 """Batches of photos that have one shape. Padding would change what the maps and the proposals make of a photo."""
 
-import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
 import torch
 
-from capdet_d2.threads import prefetched
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 LARGEST_BATCH = 128
-MOST_DECODERS = 16  # More would queue for Python's lock.
 BYTES_A_PAIR = 100  # A photo's activations, for each pair of its cells.
 MOST_WAITING, MOST_WAITING_BYTES = 2048, 2 * 10**9
 
@@ -23,12 +19,6 @@ def batch_size(device: torch.device, cells: int) -> int:
     else:
         memory = torch.mps.recommended_max_memory() if device.type == "mps" else 0
     return min(max(memory // (8 * BYTES_A_PAIR * cells**2), 1), LARGEST_BATCH)
-
-
-def decoded_ahead(decode: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on all cores, since an accelerator is quicker than they can decode."""
-    threads = min(os.cpu_count() or 1, MOST_DECODERS)
-    return prefetched(decode, items, 4 * threads, threads)
 
 
 def in_batches(

@@ -28,7 +28,7 @@ from capdet_d2.encoders.store import DECODE_AT_LEAST
 from capdet_d2.encoders.vision import VisionEncoder, build_encoder, stack_pixels
 from capdet_d2.errors import CapdetError
 from capdet_d2.inference import dense
-from capdet_d2.inference.batches import batch_size, decoded_ahead, in_batches
+from capdet_d2.inference.batches import batch_size, in_batches
 from capdet_d2.inference.inputs import image_input, reads_features
 from capdet_d2.inference.objects import Objects, PhotoLike, upright_photo
 from capdet_d2.inference.predictor import Finding, Predictor, Threshold
@@ -38,7 +38,7 @@ from capdet_d2.maps import MapModel
 from capdet_d2.readers import ReadOptions, UnreadablePhoto, load_photo, photo_size
 from capdet_d2.storage.records import Record, read_stored
 from capdet_d2.storage.run_folder import RunFolder, RunInfo
-from capdet_d2.threads import prefetched, side_by_side
+from capdet_d2.threads import decoded_ahead, prefetched, side_by_side
 
 PACKED_ENCODER = "encoder"  # The folder in which a packed run keeps an encoder that is not on the hub.
 Overrides = Sequence[Any] | Mapping[str, Any]
@@ -183,6 +183,12 @@ class Detector(Predictor[Result]):
             cfg.CAPDET.ENCODER.NAME = str(folder.path.absolute() / PACKED_ENCODER)
         return cls(cfg, folder.finished_info())
 
+    @cached_property
+    def encoder(self) -> VisionEncoder:
+        """The run's encoder, with any layers that were trained, at the resolution of prediction."""
+        own = getattr(self.model.backbone, "encoder", None)
+        return own if isinstance(own, VisionEncoder) else build_encoder(self.cfg)
+
     @property
     def metadata(self) -> Metadata:
         """The class names, for Detectron2's `Visualizer`."""
@@ -225,7 +231,7 @@ class Detector(Predictor[Result]):
         """Each photo's objects, from features that were encoded before. An accelerator takes them in batches.
 
         Args:
-            grids: [rows, columns, channels] from the run's encoder, at any resolution and on any device.
+            grids: [rows, columns, channels] from `encoder`, at any resolution and on any device.
             sizes: Each photo's width and height, which its boxes are given in.
             threshold: As for `predict`.
             masks: Also give `box_masks`.
@@ -319,22 +325,16 @@ class Detector(Predictor[Result]):
             width, height = (max(round(side * photo.width / size[0]), 1) for side in size_of(box))
             part = crop(photo, window_of(box, size), (width, height)) if index else photo
             if reads_features(self.cfg):
-                pixels = self._encoder.pixels(part, size_of(box))
+                pixels = self.encoder.pixels(part, size_of(box))
             else:
                 pixels = image_input(np.asarray(part), self._resize, self.cfg.INPUT.FORMAT)[0]
             crops.append(_Crop(part, box, pixels))
         return crops
 
-    @cached_property
-    def _encoder(self) -> VisionEncoder:
-        return build_encoder(self.cfg)
-
     def _encode(self, crops: Sequence[_Crop]) -> Tensor:
         """[B, rows, columns, D] for crops of one shape."""
-        pixels = [
-            own.pixels if reads_features(self.cfg) else self._encoder.pixels(own.photo, own.size) for own in crops
-        ]
-        return self._encoder(stack_pixels(pixels, self._encoder.device))[0]
+        pixels = [own.pixels if reads_features(self.cfg) else self.encoder.pixels(own.photo, own.size) for own in crops]
+        return self.encoder(stack_pixels(pixels, self.encoder.device))[0]
 
     @torch.no_grad()
     def _examine(self, photos: list[list[_Crop]], query: _Query, mapped: Tensor) -> list[Finding]:
@@ -388,7 +388,7 @@ class Detector(Predictor[Result]):
             return [self._from_input({"features": grid}, size, query) for grid, size in pairs]
         allowed = None if allowed is None else allowed.to(grids.device)
         with dense.autocast(self.model):
-            (cells, scores, classes), features = dense.detect(self.model, grids.to(self._encoder.dtype), allowed)
+            (cells, scores, classes), features = dense.detect(self.model, grids.to(self.encoder.dtype), allowed)
         table = torch.cat([cells, scores[..., None], classes[..., None].float()], dim=-1).cpu().numpy()
         shares = (table[..., :4] / np.array((grids.shape[3], grids.shape[2]) * 2, np.float32)).clip(0, 1)
         rows, found = [], []

@@ -9,7 +9,6 @@ from PIL import Image
 from torch.overrides import TorchFunctionMode
 
 from capdet_d2 import Detector
-from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.inference import batches
 from capdet_d2.readers import UnreadablePhoto
 
@@ -50,7 +49,7 @@ def test_batches_give_what_single_photos_give(exact, photos, tiles, monkeypatch,
 
 @pytest.mark.parametrize("size", [1, 4])
 def test_stored_features_give_what_their_photos_give(exact, photos, size, monkeypatch):
-    encoder, expected = build_encoder(exact.cfg), list(exact.examine(photos, masks=True))
+    encoder, expected = exact.encoder, list(exact.examine(photos, masks=True))
     grids = [encoder(encoder.pixels(photo)[None])[0][0] for photo in photos]
     monkeypatch.setattr(exact, "_batch_size", size)
     for found, own in zip(exact.detect_stored(grids, [p.size for p in photos], masks=True), expected, strict=True):
@@ -60,7 +59,7 @@ def test_stored_features_give_what_their_photos_give(exact, photos, size, monkey
 
 
 def test_a_photo_holds_only_the_classes_that_it_is_allowed(exact, photos, monkeypatch):
-    encoder = build_encoder(exact.cfg)
+    encoder = exact.encoder
     grids, sizes = [encoder(encoder.pixels(photos[0])[None])[0][0]] * 3, [photos[0].size] * 3
     (free,) = exact.detect_stored(grids[:1], sizes[:1], threshold=0)
     best, other = free.labels[0], free.labels[0] - 1

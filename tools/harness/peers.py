@@ -19,12 +19,13 @@ from capdet_d2.encoders import attention
 from capdet_d2.encoders.hub import HubModel, choose_dtype
 from capdet_d2.encoders.vision import stack_pixels, to_pixels
 from capdet_d2.errors import CapdetError
-from capdet_d2.inference.batches import decoded_ahead, in_batches
+from capdet_d2.inference.batches import in_batches
 from capdet_d2.readers import load_photo
 from capdet_d2.storage.files import file_digest
 from capdet_d2.storage.records import Record
 from capdet_d2.storage.stages import PhotoStage, Stage
 from capdet_d2.text import match_names
+from capdet_d2.threads import decoded_ahead
 
 MOST_DETECTIONS = 100  # As many as COCO's evaluation reads.
 # Normalised pixels [B, 3, H, W] -> scores [B, boxes, classes], and boxes as centre and size in shares of the photo.
