@@ -27,7 +27,7 @@ _NO_AREA = 1e-9  # In a smaller box, rounding in the integral image would pass f
 
 def box_means(maps: Tensor, boxes: Tensor, *, smoothing: int = 0) -> Tensor:
     """Act(b, c), the mean of each map in each box. It is 0 for a box without area."""
-    return _IntegralImage(maps, boxes, smoothing).mean().float()
+    return _IntegralImage(maps, boxes, smoothing).mean().float().to(maps.device)
 
 
 def mean_activation(maps: Tensor, boxes: Tensor, *, smoothing: int = 0) -> Tensor:
@@ -42,7 +42,7 @@ def inside_minus_outside(maps: Tensor, boxes: Tensor, *, margin: float, smoothin
     grown = [(-margin, -1.0), (1 + margin, 1.0)]
     inside = integral.mean()
     ring = (integral.mean(grown, grown) - inside) / ((1 + 2 * margin) ** 2 - 1)
-    return (inside - ring).float()
+    return (inside - ring).float().to(maps.device)
 
 
 def edge_gradient(maps: Tensor, boxes: Tensor, *, margin: float, beta: float, smoothing: int = 0) -> Tensor:
@@ -58,7 +58,7 @@ def edge_gradient(maps: Tensor, boxes: Tensor, *, margin: float, beta: float, sm
     far = [(1 - position, -weight) for position, weight in near]
     left_right = torch.minimum(integral.mean(x=near), integral.mean(x=far))
     top_bottom = torch.minimum(integral.mean(y=near), integral.mean(y=far))
-    return (beta * integral.mean() + torch.minimum(left_right, top_bottom) / margin).float()
+    return (beta * integral.mean() + torch.minimum(left_right, top_bottom) / margin).float().to(maps.device)
 
 
 class _IntegralImage:
@@ -70,8 +70,9 @@ class _IntegralImage:
 
     def __init__(self, maps: Tensor, boxes: Tensor, smoothing: int) -> None:
         # Thin strips are small differences of large sums, which float32 would lose.
-        self.maps, boxes = maps.double(), boxes.to(maps.device).double()
-        self.down, self.across = (_running_sums(cells, smoothing).to(maps.device) for cells in maps.shape[1:])
+        device = "cpu" if maps.is_mps else maps.device  # Apple's GPUs lack float64.
+        self.maps, boxes = maps.to(device).double(), boxes.to(device).double()
+        self.down, self.across = (_running_sums(cells, smoothing).to(device) for cells in maps.shape[1:])
         self.starts, self.sizes = boxes[:, :2], (boxes[:, 2:] - boxes[:, :2]).clamp(min=0)
         area = self.sizes.prod(1, keepdim=True)
         self.per_area = torch.where(area > _NO_AREA, 1 / area, 0)

@@ -23,6 +23,14 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
     return shared / (area(first) + area(second) - shared + 1e-9)
 
 
+def giou_loss(first: Tensor, second: Tensor) -> Tensor:
+    """One minus the generalised IoU. torchvision's indexes by a mask, for which the host must wait."""
+    shared = intersection(first, second)
+    union = area(first) + area(second) - shared
+    hull = area(torch.cat([first[..., :2].minimum(second[..., :2]), first[..., 2:].maximum(second[..., 2:])], dim=-1))
+    return 1 - shared / (union + 1e-7) + (hull - union) / (hull + 1e-7)
+
+
 def nested(first: Tensor, second: Tensor, share: float) -> Tensor:
     """Whether more than `share` of the smaller box lies in the other."""
     return intersection(first, second) > share * area(first).minimum(area(second))
@@ -33,16 +41,21 @@ def take(values: Tensor, indices: Tensor) -> Tensor:
     return values.gather(1, indices[..., None].expand(-1, -1, values.shape[-1]))
 
 
+def steps(count: int, like: Tensor) -> Tensor:
+    """0 to `count` - 1, made on the device and in the type of `like`."""
+    return torch.arange(count, device=like.device).to(like.dtype)
+
+
 def cell_centres(rows: int, columns: int, like: Tensor) -> Tensor:
     """[rows * columns, 2]: x and y, row by row."""
-    down, across = torch.meshgrid(torch.arange(rows).to(like), torch.arange(columns).to(like), indexing="ij")
+    down, across = torch.meshgrid(steps(rows, like), steps(columns, like), indexing="ij")
     return torch.stack([across, down], dim=-1).reshape(-1, 2) + 0.5
 
 
 def bell(centres: Tensor, spreads: Tensor, rows: int, columns: int) -> Tensor:
     """[..., rows * columns]: a Gaussian that peaks at 1, for each of `centres` and `spreads` [..., 2], in cells."""
     across, down = (
-        (-0.5 * ((torch.arange(cells).to(centres) + 0.5 - centres[..., axis, None]) / spreads[..., axis, None]) ** 2)
+        (-0.5 * ((steps(cells, centres) + 0.5 - centres[..., axis, None]) / spreads[..., axis, None]) ** 2)
         for axis, cells in enumerate((columns, rows))
     )
     return (down.exp()[..., None] * across.exp()[..., None, :]).flatten(-2)
@@ -60,8 +73,8 @@ def extent(profiles: Tensor, stray: float) -> tuple[Tensor, Tensor]:
 
 def bin_weights(start: Tensor, end: Tensor, bins: int, cells: int) -> Tensor:
     """[R, bins, cells]: how much each bin of [start, end] reads from each cell. Outside the grid it reads zeros."""
-    steps = (torch.arange(bins * SAMPLES, device=start.device) + 0.5) / (bins * SAMPLES)
-    points = start[:, None] + (end - start)[:, None] * steps
+    shares = (torch.arange(bins * SAMPLES, device=start.device) + 0.5) / (bins * SAMPLES)
+    points = start[:, None] + (end - start)[:, None] * shares
     centres = torch.arange(cells, device=start.device) + 0.5
     bilinear = (1 - (points[..., None] - centres).abs()).clamp(min=0)
     return bilinear.reshape(-1, bins, SAMPLES, cells).mean(2)

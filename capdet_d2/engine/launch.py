@@ -27,7 +27,15 @@ def launch(
     url: str = "auto",
 ) -> None:
     """Call `main(*arguments)` in `processes` processes on each of `machines`."""
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+    is_one_of_several = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    if device not in ("cpu", "cuda") and (is_one_of_several or processes * machines > 1):
+        raise CapdetError(
+            f"Several processes cannot share the device {device}. Set MODEL.DEVICE to cpu, or to cuda and choose the "
+            "GPUs with CUDA_VISIBLE_DEVICES."
+        )
+    if device.startswith("cuda:"):
+        torch.cuda.set_device(device)  # Or else threads and pinned memory would use the first GPU.
+    if is_one_of_several:
         place = (int(os.environ[name]) for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE", "RANK", "WORLD_SIZE"))
         with _joined("env://", device, *place):
             main(*arguments)

@@ -16,7 +16,9 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
     if kind == "AdamW":
         groups = get_default_optimizer_params(model, weight_decay_norm=solver.WEIGHT_DECAY_NORM)
         adamw = maybe_add_gradient_clipping(cfg, torch.optim.AdamW)
-        return adamw(groups, lr=solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, fused=True)
+        # AMP leaves it to a fused optimizer to undo the loss's scale, which would come after the clipping.
+        is_fused = not (solver.AMP.ENABLED and solver.CLIP_GRADIENTS.ENABLED)
+        return adamw(groups, lr=solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, fused=is_fused)
     if kind != "Muon":
         raise CapdetError(f"CAPDET.TRAIN.OPTIMIZER must be AdamW, Muon or SGD, not {kind!r}.")
     from timm.optim import Muon

@@ -4,14 +4,14 @@ import torch
 from detectron2.structures import Boxes
 from torch import Tensor, nn
 
-from capdet_d2.boxes.geometry import bell, bin_weights, centres_and_sizes
+from capdet_d2.boxes.geometry import bell, bin_weights, centres_and_sizes, steps
 
 
 def box_averages(maps: Tensor, boxes: Tensor) -> Tensor:
     """[R, C]: the mean of maps [C, H, W] in boxes [R, 4], given in cells. It can be traced, for export."""
     down, across = (
         (torch.minimum(boxes[:, axis + 2, None], cells + 1) - torch.maximum(boxes[:, axis, None], cells)).clamp(min=0)
-        for axis, cells in ((1, torch.arange(maps.shape[1]).to(boxes)), (0, torch.arange(maps.shape[2]).to(boxes)))
+        for axis, cells in ((1, steps(maps.shape[1], boxes)), (0, steps(maps.shape[2], boxes)))
     )
     weights = (down[:, :, None] * across[:, None]).flatten(1)
     return (weights @ maps.flatten(1).T).float() / weights.sum(1, keepdim=True).clamp(min=1e-6)

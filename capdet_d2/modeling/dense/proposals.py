@@ -10,9 +10,8 @@ from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.ops import generalized_box_iou_loss
 
-from capdet_d2.boxes.geometry import bell, cell_centres, centres_and_sizes, iou, take
+from capdet_d2.boxes.geometry import bell, cell_centres, centres_and_sizes, giou_loss, iou, take
 from capdet_d2.config import capdet_settings
 from capdet_d2.modeling.dense.targets import Targets, weighted_mean
 
@@ -109,5 +108,5 @@ class DenseProposals(nn.Module):
         total = (focal * torch.where(is_object, (8 * share).sqrt(), is_background)).sum()
         return {
             "loss_rpn_cls": OBJECTNESS_WEIGHT * total / weights.sum().clamp(min=1),
-            "loss_rpn_loc": BOX_WEIGHT * weighted_mean(generalized_box_iou_loss(boxes, true), weights),
+            "loss_rpn_loc": BOX_WEIGHT * weighted_mean(giou_loss(boxes, true), weights),
         }
