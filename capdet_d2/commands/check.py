@@ -33,6 +33,8 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         for note in (note for source in sources for note in source.splits.notes):
             print(note, file=sys.stderr)
+        for note in boxed.notes if boxed else ():
+            print(note, file=sys.stderr)
         left_out = {path.resolve() for source in sources for path in source.splits.left_out} if boxed else set()
         for line in _json_lines(photos, boxed, left_out):
             print(json.dumps(line))
@@ -59,11 +61,12 @@ def _json_lines(photos: list["Photo"], boxed: "BoxedCollection | None", left_out
         return list(map(line, photos))
     lines = {photo.path.resolve(): line(photo) for photo in photos}
     for entry in boxed.photos:
-        boxes = [
-            {"label": boxed.categories[box.category_id], "bbox": [round(side, 2) for side in box.xywh]}
-            for box in entry.boxes
-        ]
-        lines.setdefault(entry.photo.path.resolve(), line(entry.photo))["boxes"] = boxes
+        boxes, rejected = (
+            [{"label": boxed.categories[box.category_id], "bbox": [round(side, 2) for side in box.xywh]} for box in own]
+            for own in (entry.boxes, entry.rejected)
+        )
+        partial = {} if entry.complete else {"complete": False, "rejected": rejected}
+        lines.setdefault(entry.photo.path.resolve(), line(entry.photo)).update({"boxes": boxes} | partial)
     return sorted((own for path, own in lines.items() if path not in left_out), key=lambda own: own["file_name"])
 
 

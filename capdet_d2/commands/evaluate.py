@@ -53,6 +53,7 @@ def run(args: argparse.Namespace) -> None:
         split=args.split,
         encoding=args.encoding,
         training_photos=training_photos,
+        run=args.run,
     )
     print(json.dumps(evaluation.as_json()) if args.json else describe(evaluation), flush=True)
     if args.results:

@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from capdet_d2.commands.detection import add_moved_photos_argument, add_run_argument
+from capdet_d2.commands.detection import add_moved_photos_argument, add_run_argument, positive, wanted_classes
 from capdet_d2.errors import CapdetError
 
 SIDES = (32, 8192)
@@ -20,6 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold", type=float, metavar="T", help="coco, yolo: lowest score to keep (default: each class's own)"
     )
+    parser.add_argument("--photos", type=positive, metavar="N", help="coco, yolo: the N photos that would teach most")
+    parser.add_argument("--classes", type=Path, metavar="FILE", help="coco, yolo: only these classes, one a line")
     parser.add_argument("--size", type=_size, metavar="WxH", help="onnx: fix every shape, for photos of this size")
     parser.add_argument(
         "--overwrite", action="store_true", help="replace an earlier export; files that you edited are kept"
@@ -35,6 +37,8 @@ def run(args: argparse.Namespace) -> None:
         raise CapdetError("--size is only for --format onnx.")
     if args.threshold is not None and args.format not in ("coco", "yolo"):
         raise CapdetError("--threshold is only for --format coco or yolo. A model keeps each class's own.")
+    if (args.photos or args.classes) and args.format not in ("coco", "yolo"):
+        raise CapdetError("--photos and --classes are only for --format coco or yolo.")
     folder = RunFolder(args.run)
     if args.format == "onnx":
         from capdet_d2.export.onnx_model import export_onnx
@@ -50,7 +54,9 @@ def run(args: argparse.Namespace) -> None:
         from capdet_d2.export.pseudo_boxes import export_dataset
 
         options = {name: getattr(args, name) for name in ("images", "threshold", "masks", "overwrite")}
-        done = export_dataset(folder, args.format, args.output, **options)
+        done = export_dataset(
+            folder, args.format, args.output, classes=wanted_classes(args), most=args.photos, **options
+        )
         print(
             *describe_skipped(done.skipped),
             f"The boxes of {counted(done.photos, 'photo')} are in {done.path}.",

@@ -8,6 +8,7 @@ from detectron2.structures import BoxMode
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.readers import read_text
+from capdet_d2.readers.box_frames import counted_from_zero
 from capdet_d2.readers.voc_boxes import read_voc_file
 
 
@@ -27,7 +28,11 @@ def _read_photo(folder: Path, name: str, classes: Sequence[str]) -> dict[str, An
     if unknown := [entry.name for entry in annotation.objects if entry.name not in classes]:
         raise CapdetError(f"Cannot read the VOC annotation {path}: {unknown[0]!r} is not one of the dataset's classes.")
     boxes = [
-        {"category_id": classes.index(entry.name), "bbox": list(entry.xyxy), "bbox_mode": BoxMode.XYXY_ABS}
+        {
+            "category_id": classes.index(entry.name),
+            "bbox": list(counted_from_zero(entry.xyxy)),
+            "bbox_mode": BoxMode.XYXY_ABS,
+        }
         | {"iscrowd": int(entry.difficult)}
         for entry in annotation.objects
     ]

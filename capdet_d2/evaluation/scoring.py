@@ -60,13 +60,16 @@ def evaluate(
     split: str | None = None,
     encoding: str | None = None,
     training_photos: Path | None = None,
+    run: Path | None = None,
 ) -> tuple[Evaluation, list[Record]]:
     """The scores on COCO, YOLO or VOC boxes, and the detections as COCO results with the source's own ids.
 
     The photos that a run's pseudo_boxes.json, given as `training_photos`, lists as trained on are left out.
     """
-    collection = read_boxes(instances, images, purpose="evaluation", split=split, encoding=encoding)
-    for note in collection.splits.notes:
+    collection = read_boxes(instances, images, purpose="evaluation", split=split, encoding=encoding, run=run)
+    if not collection.photos:
+        raise CapdetError(f"{instances} has no photo that a person boxed completely.\n{collection.summary()}")
+    for note in collection.notes + collection.splits.notes:
         say(note)
     if training_photos:
         collection = _without_seen(collection, training_photos)

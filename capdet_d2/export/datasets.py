@@ -11,6 +11,7 @@ import yaml
 from capdet_d2.data.coco_format import CocoBox, coco_file
 from capdet_d2.errors import CapdetError
 from capdet_d2.export.metadata import without_metadata
+from capdet_d2.export.round_trip import NO_RUN, Source, marked, record_export
 from capdet_d2.export.yolo_labels import yolo_lines
 from capdet_d2.messages import describe_skipped
 from capdet_d2.outputs.places import discard, distinct_stems
@@ -18,6 +19,7 @@ from capdet_d2.outputs.training_boxes import BoxedPhoto
 from capdet_d2.prefetch import run_ahead
 from capdet_d2.progress import progress_bar
 from capdet_d2.readers import Skipped, UnreadablePhoto, load_photo
+from capdet_d2.readers.box_formats import COCO_FILE, CVAT_FILE
 from capdet_d2.readers.photos import open_photo, photo_orientation
 from capdet_d2.storage.files import write_json, write_text, writing_to
 from capdet_d2.storage.ownership import DRAFT, Manifest
@@ -42,7 +44,7 @@ class Layout(NamedTuple):
     @property
     def files(self) -> list[str]:
         if self.kind == "coco":
-            return list(dict.fromkeys(map(self.annotations, SPLITS)))
+            return list(map(self.annotations, SPLITS)) if self.has_split_folders else [COCO_FILE, CVAT_FILE]
         return ["classes.txt", "data.yaml", *(f"{split}.txt" for split in SPLITS if not self.has_split_folders)]
 
     @property
@@ -54,7 +56,7 @@ class Layout(NamedTuple):
         return f"{top}/{split}" if self.has_split_folders else top
 
     def annotations(self, split: str) -> str:
-        return f"annotations/instances_{split}.json" if self.has_split_folders else "annotations.json"
+        return f"annotations/instances_{split}.json" if self.has_split_folders else COCO_FILE
 
 
 class Exported(NamedTuple):
@@ -78,8 +80,11 @@ def check_dataset(output: Manifest, layout: Layout, inputs: Iterable[Path]) -> l
     return list(dict.fromkeys(old))
 
 
-def write_dataset(photos: Sequence[BoxedPhoto], names: Sequence[str], layout: Layout, output: Path) -> Exported:
+def write_dataset(
+    photos: Sequence[BoxedPhoto], names: Sequence[str], layout: Layout, output: Path, source: Source = NO_RUN
+) -> Exported:
     """With upright copies of the photos, without metadata. Those that are `held_out` validate."""
+    photos = [marked(photo, names, layout.masks) for photo in photos]
     manifest = Manifest(output)
     old = check_dataset(manifest, layout, [photo.path for photo in photos])
     output.mkdir(parents=True, exist_ok=True)
@@ -87,29 +92,40 @@ def write_dataset(photos: Sequence[BoxedPhoto], names: Sequence[str], layout: La
         draft = Path(partial)
         for name in layout.folders:
             (draft / name).mkdir(parents=True)
-        copies, skipped = _copy_photos(photos, draft / "images")
+        originals, skipped = _copy_photos(photos, draft / "images")
+        copies = [replace(photo, file_name=name) for name, photo in originals.items()]
         splits = _split(copies)
         for split, own in splits.items():
             for photo in own:
                 copy = draft / "images" / photo.file_name
-                copy.replace(draft / layout.folder("images", split) / photo.file_name)
+                place = Path(layout.folder("images", split), photo.file_name)
+                copy.replace(draft / place)
+                if photo.path.parent.name.startswith(DRAFT):  # A video's frame has no other file.
+                    originals[photo.file_name] = replace(photo, path=output / place)
         if layout.kind == "yolo":
             _write_yolo(draft, splits, names, layout)
-        else:
-            for split, own in splits.items() if layout.has_split_folders else [("train", copies)]:
+        elif layout.has_split_folders:
+            for split, own in splits.items():
                 write_json(draft / layout.annotations(split), coco_content(own, names))
+        else:
+            write_json(draft / COCO_FILE, coco_content(copies, names))
+            # CVAT would show a box that has an outline as a polygon.
+            plain = [replace(own, boxes=[box._replace(segmentation=None) for box in own.boxes]) for own in copies]
+            write_json(draft / CVAT_FILE, coco_content(copies if layout.masks else plain, names))
         new = [path.relative_to(draft) for name in layout.folders for path in (draft / name).iterdir()]
         new += map(Path, sorted(layout.files, key=lambda name: name == layout.start))  # That one comes last.
         manifest.check([output / file for file in new], allow_edited=True)
         discard(manifest, old)
         for file in new:
             manifest.put(draft / file, output / file)
+    record_export(originals, names, source)
     return Exported(output / layout.start, len(copies), skipped)
 
 
 def coco_content(photos: Sequence[BoxedPhoto], names: Sequence[str]) -> dict[str, Any]:
     images = [{"file_name": photo.file_name, "width": photo.size[0], "height": photo.size[1]} for photo in photos]
-    boxes = ([CocoBox(b.label + 1, b.bbox, b.crowd, b.score, b.segmentation) for b in photo.boxes] for photo in photos)
+    # CVAT refuses a box without the key "segmentation".
+    boxes = ([CocoBox(b.label + 1, b.bbox, b.crowd, b.score, b.segmentation or []) for b in p.boxes] for p in photos)
     return coco_file(images, boxes, dict(enumerate(names, 1)))
 
 
@@ -120,10 +136,10 @@ def _split(photos: Sequence[BoxedPhoto]) -> dict[str, list[BoxedPhoto]]:
     return {"train": [photo for photo in photos if photo.file_name not in names], "val": validation}
 
 
-def _copy_photos(photos: Sequence[BoxedPhoto], folder: Path) -> tuple[list[BoxedPhoto], list[Skipped]]:
-    """Into one flat folder, since many tools look no deeper."""
+def _copy_photos(photos: Sequence[BoxedPhoto], folder: Path) -> tuple[dict[str, BoxedPhoto], list[Skipped]]:
+    """Into one flat folder, since many tools look no deeper. Gives the photos by the names of their copies."""
 
-    def copy(photo: BoxedPhoto, stem: str) -> BoxedPhoto | Skipped:
+    def copy(photo: BoxedPhoto, stem: str) -> str | Skipped:
         suffix = photo.path.suffix if photo.path.suffix.lower() in _PLAIN else ".jpg"
         target = folder / (stem + suffix)
         try:
@@ -136,9 +152,13 @@ def _copy_photos(photos: Sequence[BoxedPhoto], folder: Path) -> tuple[list[Boxed
                 pixels.save(target, quality=95)
         except UnreadablePhoto as error:
             return Skipped(photo.file_name, error.reason)
-        return replace(photo, file_name=target.name)
+        return target.name
 
-    stems = distinct_stems([photo.file_name.encode(errors="replace").decode() for photo in photos], separator="_")
+    # Photos that can keep their names choose first, so that no copy goes by the name of another original.
+    names = [photo.file_name.encode(errors="replace").decode() for photo in photos]
+    order = sorted(range(len(names)), key=lambda n: "/" in names[n] or Path(names[n]).suffix.lower() not in _PLAIN)
+    chosen = distinct_stems([names[number] for number in order], separator="_")
+    stems = [stem for _, stem in sorted(zip(order, chosen, strict=True))]
     results = []
     with progress_bar("photos", len(photos)) as bar:
         for result in run_ahead(lambda pair: copy(*pair), zip(photos, stems, strict=True)):
@@ -148,7 +168,7 @@ def _copy_photos(photos: Sequence[BoxedPhoto], folder: Path) -> tuple[list[Boxed
     if len(skipped) == len(results):
         head = "None of the training photos can be read. If they were moved, name their folder with --images."
         raise CapdetError("\n".join([head, *describe_skipped(skipped)]))
-    return [result for result in results if isinstance(result, BoxedPhoto)], skipped
+    return {name: photo for name, photo in zip(results, photos, strict=True) if isinstance(name, str)}, skipped
 
 
 def _is_plain(path: Path) -> bool:

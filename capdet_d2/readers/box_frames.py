@@ -11,9 +11,9 @@ from capdet_d2.readers.records import Photo
 
 def upright_boxes(drawing: Drawing, photo: Photo) -> list[LabelledBox] | None:
     """The stated size only hints at the frame that the boxes were drawn in. None if that frame is in doubt."""
-    boxes, (width, height) = drawing.boxes, drawing.stated_size
-    if drawing.in_fractions:
-        return [_in_pixels(box, photo) for box in boxes]
+    boxes, (width, height) = in_pixels(drawing, (photo.width, photo.height)), drawing.stated_size
+    if drawing.counts_from_one:
+        boxes = [replace(box, xyxy=counted_from_zero(box.xyxy)) for box in boxes]
     if not isinstance(width, int) or not isinstance(height, int) or (width, height) == (photo.width, photo.height):
         return boxes
     if not boxes or any(box.xyxy[2] > width + 1 or box.xyxy[3] > height + 1 for box in boxes):
@@ -24,13 +24,22 @@ def upright_boxes(drawing: Drawing, photo: Photo) -> list[LabelledBox] | None:
     return None if is_resized else boxes
 
 
-def _in_pixels(box: LabelledBox, photo: Photo) -> LabelledBox:
-    def scaled(values: Sequence[float]) -> list[float]:
-        return [value * (photo.height if position % 2 else photo.width) for position, value in enumerate(values)]
+def counted_from_zero(xyxy: Sequence[float]) -> tuple[float, float, float, float]:
+    """VOC counts pixels from 1, and includes the last."""
+    left, top, right, bottom = xyxy
+    return max(left - 1, 0), max(top - 1, 0), right, bottom
 
-    left, top, right, bottom = scaled(box.xyxy)
-    polygons = box.segmentation and list(map(scaled, box.segmentation))
-    return replace(box, xyxy=(left, top, right, bottom), segmentation=polygons)
+
+def in_pixels(drawing: Drawing, size: Sequence[int]) -> list[LabelledBox]:
+    def scaled(values: Sequence[float]) -> list[float]:
+        return [value * size[position % 2] for position, value in enumerate(values)]
+
+    def converted(box: LabelledBox) -> LabelledBox:
+        left, top, right, bottom = scaled(box.xyxy)
+        polygons = box.segmentation and list(map(scaled, box.segmentation))
+        return replace(box, xyxy=(left, top, right, bottom), segmentation=polygons)
+
+    return list(map(converted, drawing.boxes)) if drawing.in_fractions else drawing.boxes
 
 
 def _turned(box: LabelledBox, orientation: int, photo: Photo) -> LabelledBox:

@@ -15,6 +15,7 @@ class LabelledBox:
     crowd: bool = False
     segmentation: Any = None  # COCO polygons or RLE.
     area: float | None = None  # As a COCO file states it, which decides small, medium and large in evaluation.
+    is_ours: bool = False  # The file itself shows that a model of ours made it.
 
     @property
     def xywh(self) -> list[float]:
@@ -42,14 +43,18 @@ class BoxedCollection:
     categories: dict[int, str]  # By the file's own ids.
     skipped: list[Skipped]
     splits: SplitChoice = field(default_factory=SplitChoice)
+    notes: list[str] = field(default_factory=list)  # What became of an export's boxes. Empty for any other source.
 
     def summary(self) -> str:
         """What is used, and what is skipped and why."""
         count = sum(len(entry.boxes) for entry in self.photos)
-        lines = [f"Using {count:,} box{'' if count == 1 else 'es'} on {counted(len(self.photos), 'photo')}."]
+        lines = [f"Using {count:,} real box{'' if count == 1 else 'es'} on {counted(len(self.photos), 'photo')}."]
         if empty := sum(entry.complete and not entry.boxes for entry in self.photos):
             lines.append(f"Kept as negatives: {counted(empty, 'photo')} without a box.")
-        return "\n".join(lines + self.splits.notes + describe_skipped(self.skipped))
+        if partial := sum(not entry.complete for entry in self.photos):
+            wrong = sum(len(entry.rejected) for entry in self.photos)
+            lines.append(f"Not complete: {counted(partial, 'photo')}. Rejected boxes: {wrong:,}.")
+        return "\n".join(self.notes + lines + self.splits.notes + describe_skipped(self.skipped))
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +69,9 @@ class Drawing:
     split: str | None = None
     complete: bool = True
     rejected: list[LabelledBox] = field(default_factory=list)
+    digest: str = ""  # Of the photo's file.
+    counts_from_one: bool = False  # As VOC does, which also includes the last pixel.
+    is_submitted: bool = False  # A person has declared the photo done.
 
 
 @dataclass(frozen=True)
@@ -74,3 +82,5 @@ class Drawings:
     categories: dict[int, str]
     beside: PhotoIndex  # The dataset's own photos.
     skipped: list[Skipped] = field(default_factory=list)
+    is_checked: bool = False  # A run's corrections. They hold boxes of ours only where a person accepted them.
+    hides_unfinished: bool | None = None  # Whether an empty photo may be an unfinished task; None if unknown.

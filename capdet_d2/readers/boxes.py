@@ -1,114 +1,169 @@
 """Boxes that people drew or corrected, joined with their photos."""
 
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.messages import Skipped, describe_skipped, examples
-from capdet_d2.readers.box_frames import upright_boxes
-from capdet_d2.readers.box_records import BoxedCollection, BoxedPhoto, Drawings
-from capdet_d2.readers.coco_boxes import read_coco_boxes
+from capdet_d2.messages import Skipped, describe_skipped
+from capdet_d2.readers.box_edits import CONFIRMING_FILE, CONFIRMING_LABEL, Edits
+from capdet_d2.readers.box_formats import read_format
+from capdet_d2.readers.box_frames import in_pixels, upright_boxes
+from capdet_d2.readers.box_marks import are_marked, has_mark
+from capdet_d2.readers.box_records import BoxedCollection, BoxedPhoto, Drawing, Drawings, LabelledBox
 from capdet_d2.readers.folders import folder_of, list_files
 from capdet_d2.readers.layout import find_places
 from capdet_d2.readers.limits import MAX_CLASSES
-from capdet_d2.readers.names import PhotoIndex
+from capdet_d2.readers.names import PhotoIndex, is_upload, title_key
+from capdet_d2.readers.originals import Located, is_inside, locate
 from capdet_d2.readers.photos import UnreadablePhoto, photo_size
+from capdet_d2.readers.recognition import find_origins
 from capdet_d2.readers.records import Photo, SplitChoice
 from capdet_d2.readers.splits import Purpose, choose_splits
-from capdet_d2.readers.voc_boxes import read_voc_boxes
-from capdet_d2.readers.yolo_boxes import label_files, read_yolo_boxes
+from capdet_d2.readers.text_files import lines_of, read_text
 
-
-class _Located(NamedTuple):
-    file_name: str
-    path: Path
-    split: str | None  # By its folder.
-    is_in_images: bool
+_MARK_SAMPLE = 500  # Photos.
+_MAYBE_UNFINISHED = "empty or unfinished task (only Label Studio's JSON export tells which)"
+_INCOMPLETE = "photo is not confirmed as complete, so it cannot be scored"
 
 
 def read_boxes(
-    source: Path, images: Path, *, purpose: Purpose | None = None, split: str | None = None, encoding: str | None = None
+    source: Path,
+    images: Path,
+    *,
+    purpose: Purpose | None = None,
+    split: str | None = None,
+    encoding: str | None = None,
+    run: Path | None = None,
 ) -> BoxedCollection:
-    """Read COCO, YOLO or VOC boxes. Photos are looked for under `images`, then beside `source`.
+    """Read COCO, YOLO, VOC or Label Studio boxes. Photos are looked for under `images`, then beside `source`.
 
     Of a dataset with splits, those in `split` are read, or else those that suit the `purpose`, or else all.
+    Of one of our exports, only what a person changed or confirmed is read, which may be nothing; with a `purpose`, also
+    the boxes that were real before. The folder `run` may have the export's record.
     """
     source, images = Path(source), Path(images)
     index = PhotoIndex(images, list_files(images))
-    read = _read_format(source, index, encoding)
+    read = read_format(source, index, encoding)
     if len(read.categories) > MAX_CLASSES:
         raise CapdetError(f"{source} has more than the limit of {MAX_CLASSES:,} classes.")
-    located, skipped = _locate(read, index)
-    splits = _choose(read, located, split, purpose, _is_inside(index, read.beside))
+    read = _without_confirming_label(read)
+    origins = {} if read.is_checked else find_origins(read.drawings, run)
+    located, skipped = locate(read, index, origins)
+    is_ours = _ours_without_record(read, [own for own in read.drawings if own.name not in origins], located)
+    is_export = bool(origins or is_ours)
+    # An export's splits are ours, and a correction counts wherever it lies.
+    splits = _choose(read, located, split, None if is_export else purpose, is_inside(index, read.beside))
+    left_out, listed = set(splits.left_out), _listed_as_complete(source, located, encoding) if is_export else set()
+    edits = Edits(dict(read.categories), keeps_known=purpose is not None)
     boxed: dict[Path, BoxedPhoto] = {}
-    left_out = set(splits.left_out)
+    has_photos = False
     for drawing in read.drawings:
-        if drawing.name not in located or located[drawing.name].path in left_out:
+        if (place := located.get(drawing.name)) is None or place.path in left_out:
             continue
-        file_name, path, *_ = located[drawing.name]
-        try:
-            photo = Photo(file_name, path, *photo_size(path), captions=(), image_id=drawing.image_id)
-        except UnreadablePhoto as error:
-            skipped.append(Skipped(file_name, error.reason))
+        origin, is_confirmed = origins.get(drawing.name), drawing.is_submitted or drawing.name in listed
+        if origin or is_ours:  # The tools that return VOC files count as we did.
+            drawing = replace(drawing, counts_from_one=False)
+        if (entry := _on_photo(drawing, place, skipped)) is None:
             continue
-        if (boxes := upright_boxes(drawing, photo)) is None:
-            skipped.append(Skipped(file_name, "boxes were drawn on a copy of another size (fix width and height)"))
+        has_photos = True
+        if not drawing.boxes and not is_confirmed and _hides_unfinished(read, drawing, place):
+            skipped.append(Skipped(place.file_name, _MAYBE_UNFINISHED))
             continue
-        entry = boxed.setdefault(path, BoxedPhoto(photo, [], drawing.complete, drawing.rejected))
-        entry.boxes.extend(box for box in boxes if box.overlaps(photo))
-        skipped += [Skipped(file_name, "box has no area inside the photo") for box in boxes if not box.overlaps(photo)]
+        if origin:
+            entry = edits.against(entry, origin, is_confirmed)
+        elif is_ours:
+            entry = edits.without_record(entry, is_ours, is_confirmed)
+        elif is_export and not entry.boxes and not is_confirmed:
+            continue  # It joined the task later, and nobody may have looked at it.
+        if entry and purpose == "evaluation" and not entry.complete:
+            skipped.append(Skipped(place.file_name, _INCOMPLETE))
+        elif entry and (first := boxed.setdefault(place.path, entry)) is not entry:
+            first.boxes.extend(box for box in entry.boxes if box not in first.boxes)
     skipped += read.skipped
-    if not boxed:
+    if not has_photos:
         head = f"No usable photo of {source} is in {images} or beside it. Check --images."
         raise CapdetError("\n".join([head, *describe_skipped(skipped)]))
     photos = sorted(boxed.values(), key=lambda entry: entry.photo.file_name)
-    return BoxedCollection(photos, read.categories, skipped, splits)
+    return BoxedCollection(photos, edits.categories, skipped, splits, edits.notes() if is_export else [])
 
 
-def _read_format(source: Path, index: PhotoIndex, encoding: str | None) -> Drawings:
-    suffix = "" if source.is_dir() else source.suffix.lower()
-    if not source.is_dir() and suffix not in (".xml", ".yaml", ".yml"):
-        return read_coco_boxes(source, encoding)
-    if suffix == ".xml":
-        return read_voc_boxes(source.parent, [], [source.name], index, encoding)
-    files = list_files(source.parent if suffix else source, with_own=True)
-    xml, labels = [name for name in files if name.lower().endswith(".xml")], label_files(files)
-    if not suffix and len(xml) > len(labels):
-        return read_voc_boxes(source, files, xml, index, encoding)
-    coco = [name for name in files if name.lower().endswith(".json")]
-    if suffix or labels or not coco:
-        return read_yolo_boxes(source, files, encoding)
-    if len(coco) > 1:
-        raise CapdetError(f"{source} has several JSON files: {examples(coco, 10)}. Name the one with the boxes.")
-    return read_coco_boxes(source / coco[0], encoding)
+def _on_photo(drawing: Drawing, place: Located, skipped: list[Skipped]) -> BoxedPhoto | None:
+    try:
+        photo = Photo(place.file_name, place.path, *photo_size(place.path), captions=(), image_id=drawing.image_id)
+    except UnreadablePhoto as error:
+        skipped.append(Skipped(place.file_name, error.reason))
+        return None
+    if (boxes := upright_boxes(drawing, photo)) is None:
+        skipped.append(Skipped(photo.file_name, "boxes were drawn on a copy of another size (fix width and height)"))
+        return None
+    skipped += [Skipped(photo.file_name, "box has no area inside the photo") for b in boxes if not b.overlaps(photo)]
+    return BoxedPhoto(photo, [box for box in boxes if box.overlaps(photo)], drawing.complete, drawing.rejected)
 
 
-def _is_inside(images: PhotoIndex, dataset: PhotoIndex) -> bool:
-    return images.root.resolve().is_relative_to(dataset.root.resolve())
+def _hides_unfinished(read: Drawings, drawing: Drawing, place: Located) -> bool:
+    """Label Studio's COCO and YOLO list a task that nobody opened as an empty photo."""
+    if read.hides_unfinished is None:
+        return is_upload(drawing.name) and not is_upload(place.file_name)
+    return read.hides_unfinished
 
 
-def _locate(read: Drawings, images: PhotoIndex) -> tuple[dict[str, _Located], list[Skipped]]:
-    names = [drawing.name for drawing in read.drawings]
-    located: dict[str, _Located] = {}
-    # Splits often reuse names, so a dataset that contains `images` knows best which photo it means.
-    within = images.root.resolve().relative_to(read.beside.root.resolve()) if _is_inside(images, read.beside) else None
-    prefix = "".join(f"{part}/" for part in within.parts) if within else ""
-    for index in (read.beside, images) if within else (images, read.beside):
-        found, skipped = index.match(name for name in names if name not in located)
-        places = find_places(index.file_names)
-        for name, file_name in found.items():
-            split = places[folder_of(file_name)].split
-            if within and index is read.beside and file_name.startswith(prefix):
-                located[name] = _Located(file_name[len(prefix) :], images.root / file_name[len(prefix) :], split, True)
-            else:
-                located[name] = _Located(file_name, index.root / file_name, split, index is images)
-        if index is images:
-            missing = skipped
-    return located, [item for item in missing if item.file_name not in located]
+def _without_confirming_label(read: Drawings) -> Drawings:
+    keys = {key for key, name in read.categories.items() if title_key(name) == title_key(CONFIRMING_LABEL)}
+    drawings = [
+        replace(drawing, boxes=[box for box in drawing.boxes if box.category_id not in keys], is_submitted=True)
+        if any(box.category_id in keys for box in drawing.boxes)
+        else drawing
+        for drawing in read.drawings
+    ]
+    return replace(read, drawings=drawings, categories={k: v for k, v in read.categories.items() if k not in keys})
+
+
+def _listed_as_complete(source: Path, located: Mapping[str, Located], encoding: str | None) -> set[str]:
+    """The drawings' names. The list may give those, or the originals'."""
+    folder = source if source.is_dir() else source.parent
+    folders = [folder, folder.parent] if folder.name.lower() == "annotations" else [folder]
+    files = [own / CONFIRMING_FILE for own in folders if (own / CONFIRMING_FILE).is_file()]
+    lines = [line for file in files for line in lines_of(read_text(file, encoding))]
+    if "*" in lines:
+        return set(located)
+    index = PhotoIndex(folder, [own.file_name for own in located.values()])
+    found, _ = index.match(lines)
+    for line in lines:
+        if line in located:
+            found[line] = located[line].file_name
+        elif line not in found:
+            if len(originals := index.originals_of(line)) != 1:
+                raise CapdetError(f"{files[0]} names {line!r}, which singles out none of the photos. Mend that line.")
+            found[line] = originals[0]
+    wanted = set(found.values())
+    return {name for name, own in located.items() if own.file_name in wanted}
+
+
+def _ours_without_record(
+    read: Drawings, drawings: Sequence[Drawing], located: Mapping[str, Located]
+) -> Callable[[LabelledBox], bool] | None:
+    """How to tell our own boxes among `drawings`. None if they have none."""
+    if read.is_checked or not drawings:
+        return None
+    boxed = [drawing for drawing in drawings if drawing.boxes and drawing.name in located]
+    sample = []
+    for drawing in boxed[:: len(boxed) // _MARK_SAMPLE + 1]:
+        with suppress(UnreadablePhoto):
+            boxes = (
+                in_pixels(drawing, photo_size(located[drawing.name].path)) if drawing.in_fractions else drawing.boxes
+            )
+            sample += [(read.categories[box.category_id], box.xyxy) for box in boxes]
+    if are_marked(sample):
+        return lambda box: has_mark(read.categories[box.category_id], box.xyxy)
+    if any(box.is_ours for drawing in boxed for box in drawing.boxes):
+        return lambda box: box.is_ours
+    return None
 
 
 def _choose(
-    read: Drawings, located: dict[str, _Located], split: str | None, purpose: Purpose | None, is_inside: bool
+    read: Drawings, located: dict[str, Located], split: str | None, purpose: Purpose | None, is_within: bool
 ) -> SplitChoice:
     places = find_places(drawing.name for drawing in read.drawings)
     splits, pointed_at = {}, set()
@@ -118,6 +173,6 @@ def _choose(
             if own.is_in_images:
                 pointed_at.add(splits[own.path])
     # Giving one split's folder as the images chooses that split.
-    if purpose and not split and is_inside and len(pointed_at) == 1:
+    if purpose and not split and is_within and len(pointed_at) == 1:
         split = pointed_at.pop()
     return choose_splits(splits, split, purpose)

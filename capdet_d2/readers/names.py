@@ -15,6 +15,7 @@ from capdet_d2.readers.folders import is_photo_name
 NOT_FOUND = "photo not found"
 AMBIGUOUS = "name does not single out one photo (give its folder and extension)"
 _UPLOAD = re.compile(r"(?:^|/)upload/(?:\d+/)?(?:[0-9a-f]{8}-)?([^/]+)$")  # Where Label Studio keeps its copies.
+_UPLOAD_PREFIX = re.compile(r"(?:[0-9a-f]{8}(?:-|__)){1,2}")  # It adds one on upload, and one to what it downloads.
 
 
 class _Candidates(NamedTuple):
@@ -48,6 +49,15 @@ def _from_address(name: str) -> str:
 
 def _as_uploaded(name: str) -> str:
     return re.sub(r"[^-\w.]", "", fold(name).rpartition("/")[2].replace(" ", "_"))
+
+
+def is_upload(name: str) -> bool:
+    return bool(_UPLOAD_PREFIX.match(name.rpartition("/")[2]))
+
+
+def _copy_key(name: str) -> str:
+    """What is left of a name after an export and an upload."""
+    return _as_uploaded(name.rpartition(".")[0] if is_photo_name(name) else name)
 
 
 def _stem(name: str) -> str:
@@ -89,6 +99,17 @@ class PhotoIndex:
                 found.update(dict.fromkeys(claims, file_name))
         return found, skipped
 
+    def originals_of(self, name: str, *, is_numbered: bool = False) -> list[str]:
+        """The photos that may have a copy of this name: in one flat folder, in another format, or uploaded.
+
+        With `is_numbered`, the copy may also have got a number that tells it from another of its name.
+        """
+        keys = [_copy_key(_cleaned(own)) for own in (name, _from_address(name))]
+        keys += [key[prefix.end() :] for key in keys if (prefix := _UPLOAD_PREFIX.match(key))]
+        keys += [key[9:] for key in keys[:2] if _UPLOAD_PREFIX.match(key)]  # The photo's own name may look like one.
+        keys += [re.sub(r"_\d+$", "", key) for key in keys] if is_numbered else []
+        return next((found for key in keys for by in self._by_copy_name if (found := by.get(key))), [])
+
     def _candidates(self, name: str) -> _Candidates:
         if name in self.file_names:
             return _Candidates([name], exact=True)
@@ -125,6 +146,15 @@ class PhotoIndex:
     @cached_property
     def _by_upload_name(self) -> dict[str, list[str]]:
         return _grouped((_as_uploaded(name), name) for name in self.file_names)
+
+    @cached_property
+    def _by_copy_name(self) -> list[dict[str, list[str]]]:
+        """With the folders in the name, as our exports have them, and without."""
+        flat, bare = defaultdict(list), defaultdict(list)
+        for name in self.file_names:
+            flat[_copy_key(name.replace("/", "_"))].append(name)
+            bare[_copy_key(name)].append(name)
+        return [flat, bare]
 
     @cached_property
     def _by_path(self) -> dict[str, list[str]]:

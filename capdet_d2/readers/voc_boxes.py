@@ -19,7 +19,7 @@ _XML_FOLDERS = ("annotations", "annotation", "labels", "xml", "xmls")
 
 class VocObject(NamedTuple):
     name: str
-    xyxy: tuple[float, float, float, float]
+    xyxy: tuple[float, float, float, float]  # As stated.
     difficult: bool
 
 
@@ -60,7 +60,8 @@ def read_voc_boxes(
         choices = [str(path), *(home.replace("//", "/").lstrip("/") for home in homes), annotation.file_name]
         photo = next((own for own in choices if own in images or own in beside), str(path))
         boxes = [LabelledBox(ids[entry.name], entry.xyxy, entry.difficult) for entry in annotation.objects]
-        drawings.append(Drawing(photo, boxes, stated_size=annotation.size, split=splits.get(path.name)))
+        split = splits.get(path.name)
+        drawings.append(Drawing(photo, boxes, stated_size=annotation.size, split=split, counts_from_one=True))
     return Drawings(drawings, {number: name for name, number in ids.items()}, beside)
 
 
@@ -74,8 +75,7 @@ def _read_object(entry: Any, path: Path) -> VocObject:
     if not name or not math.isfinite(left + top + right + bottom):
         raise CapdetError(f"{path}: each object needs a name, and a bndbox with xmin, ymin, xmax and ymax.")
     is_difficult = entry.findtext("difficult", "").strip().lower() in ("1", "true")
-    # VOC counts pixels from 1, and includes the last.
-    return VocObject(name, (max(left - 1, 0), max(top - 1, 0), right, bottom), is_difficult)
+    return VocObject(name, (left, top, right, bottom), is_difficult)
 
 
 def _listed_splits(root: Path, files: list[str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,9 +15,10 @@ from capdet_d2.readers.folders import folder_of, is_photo_name, list_files
 from capdet_d2.readers.names import PhotoIndex
 from capdet_d2.readers.splits import TEST, TRAIN, VAL, split_named
 from capdet_d2.readers.text_files import lines_of, read_text
+from capdet_d2.storage.ownership import MANIFEST
 
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "labels.txt", "_darknet.labels")
-_NOT_LABELS = ("classes", "labels", "train", "val", "valid", "test", "readme", "license")
+_NOT_LABELS = ("classes", "labels", "train", "val", "valid", "test", "readme", "license", "complete")
 _TWIN_FOLDERS = ("labels", "images", "JPEGImages")  # A label file and its photo differ only in these.
 
 
@@ -33,11 +35,15 @@ def read_yolo_boxes(source: Path, files: list[str], encoding: str | None) -> Dra
     lists = {"": _listed_names(settings.get("names"), source)} if settings else _name_files(root, files, encoding)
     categories, ids = _merged(lists)
     photos = {_key(name): name for name in files if is_photo_name(name)}
+    if settings.get("path") == ".":
+        photos = _listed_photos(root, files, settings, encoding) | photos
     splits = _declared_splits(root, files, settings, [*labels, *photos])
+    is_first_release = (root / "labels" / ".capdet-export").is_file() and not (root / MANIFEST).is_file()
 
     drawings, skipped = [], []
     for key, name in labels.items():
         boxes = _read_labels(root / name, _nearest_list(name, ids, root), "kpt_shape" in settings)
+        boxes = [replace(box, is_ours=True) for box in boxes] if is_first_release else boxes
         drawings.append(Drawing(photos.get(key, key), boxes, in_fractions=True, split=splits.get(key)))
     # In YOLO a photo without a label file shows nothing. Where most have none, the labelling is rather unfinished.
     unlabelled = [key for key in photos if key not in labels]
@@ -47,7 +53,15 @@ def read_yolo_boxes(source: Path, files: list[str], encoding: str | None) -> Dra
             drawings.append(Drawing(photos[key], [], split=splits.get(key)))
         else:
             skipped.append(Skipped(photos[key], "no label file, like most in its folder (an empty one says 'none')"))
-    return Drawings(drawings, categories, PhotoIndex(root, files), skipped)
+    is_label_studio = "notes.json" in files and '"Label Studio"' in read_text(root / "notes.json")
+    return Drawings(drawings, categories, PhotoIndex(root, files), skipped, hides_unfinished=is_label_studio or None)
+
+
+def _listed_photos(root: Path, files: list[str], settings: dict[str, Any], encoding: str | None) -> dict[str, str]:
+    """By key. If CVAT exports no photos, only these lists show one whose last box was deleted."""
+    listings = [name for name in settings.values() if isinstance(name, str) and name.endswith(".txt") and name in files]
+    names = (line.removeprefix("data/") for name in listings for line in lines_of(read_text(root / name, encoding)))
+    return {_key(name): name for name in names if name.startswith("images/") and is_photo_name(name)}
 
 
 def label_files(files: list[str]) -> dict[str, str]:

@@ -16,6 +16,7 @@ from capdet_d2.evaluation.metrics import score_detections
 from capdet_d2.export.metadata import without_metadata
 from capdet_d2.readers import read_boxes
 
+MARK = 0.041  # Pixels by which the mark may move a side.
 SIZES = [(400, 300), (640, 400), (333, 333), (1200, 900), (260, 300), (201, 149)]
 
 
@@ -39,7 +40,9 @@ def test_coco_and_yolo_hold_the_runs_boxes_on_upright_photos(capdet, odd_run, tm
     assert set(tmp_path.iterdir()) == {coco, yolo}
     own, exported = by_photo(COCO(folder / "run/pseudo_boxes.json")), by_photo(COCO(coco / "annotations.json"))
     assert sum(map(len, own.values())) > 20
-    assert exported == {name.replace("/", "_"): boxes for name, boxes in own.items()}
+    assert list(exported) == [name.replace("/", "_") for name in own]
+    for sent, boxes in zip(exported.values(), own.values(), strict=True):
+        assert np.array(sent) == pytest.approx(np.array(boxes), abs=MARK)
 
     datasets = [
         supervision.DetectionDataset.from_coco(str(coco / "images"), str(coco / "annotations.json")),
@@ -51,17 +54,18 @@ def test_coco_and_yolo_hold_the_runs_boxes_on_upright_photos(capdet, odd_run, tm
         for path, bgr, boxes in dataset:
             name = path.rpartition("/")[2].replace("_", "/", 1)
             assert np.column_stack([boxes.class_id, boxes.xyxy]) == pytest.approx(
-                np.reshape(own[name], (-1, 5)), abs=0.02
+                np.reshape(own[name], (-1, 5)), abs=MARK
             )
             assert (bgr[:, :, ::-1] == np.asarray(uprights[name])).all()
             assert Image.open(path).size == uprights[name].size
 
-    # Both come back in as `train --boxes`.
+    # Once confirmed, both come back in as `train --boxes`.
     for output, start in ((coco, "annotations.json"), (yolo, "data.yaml")):
+        (output / "complete.txt").write_text("*")
         assert len(read_boxes(output / start, output / "images").photos) == len(own)
 
 
-def test_exports_have_the_segmenter_s_masks_and_only_boxes_above_the_thresholds(capdet, run, tmp_path):
+def test_exports_have_the_segmenter_s_masks_and_only_boxes_above_the_thresholds(capdet, run, train_scenes, tmp_path):
     info = json.loads((run / "run.json").read_text())
     own = COCO(run / "pseudo_boxes.json").anns.values()
     info["classes"][0]["threshold"] = float(np.median([box["score"] for box in own if box["category_id"] == 1]))
@@ -71,7 +75,7 @@ def test_exports_have_the_segmenter_s_masks_and_only_boxes_above_the_thresholds(
     capdet("export", run, "--format", "coco", "--output", tmp_path / "boxes.json")
     exported = COCO(tmp_path / "boxes.json").anns.values()
     assert [box["segmentation"] for box in exported] == [box["segmentation"] for box in expected]
-    capdet("export", run, "--format", "yolo", "--masks", "--output", tmp_path)
+    capdet("export", run, "--format", "yolo", "--masks", "--output", tmp_path, "--images", train_scenes / "images")
     lines = [line.split() for path in sorted(tmp_path.glob("labels/*")) for line in path.read_text().splitlines()]
     for line, box in zip(lines, expected, strict=True):
         corners = np.array(line[1:], float).reshape(-1, 2) * (400, 300)
@@ -138,7 +142,7 @@ def test_no_picture_that_we_write_has_metadata(capdet, odd_run, tmp_path):
     shown = [
         base64.b64decode(figure[2]) for figure in json.loads((run / "report_pictures.json").read_text())["figures"]
     ]
-    assert len(pictures) == 24 + 2 * 12 and shown
+    assert len(pictures) == 24 + 1 + 2 * 12 and shown  # One is the boxes for CVAT.
     assert not any(b"secret" in picture for picture in pictures + shown)
 
 

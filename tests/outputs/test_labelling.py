@@ -75,15 +75,19 @@ def test_datasets_hold_the_predictions(capdet, small_run, detector, val_scenes, 
             seen.append(image["file_name"])
             found, own = results[path.rpartition("/")[2]], official.imgToAnns[image["id"]]
             assert first.class_id.tolist() == second.class_id.tolist() == found.pred_classes.tolist()
-            assert [box["bbox"] for box in own] == [row["bbox"] for row in found.rows()]
-            assert first.xyxy == pytest.approx(found.pred_boxes.tensor.numpy(), abs=0.02)
+            shown = np.array([row["bbox"] for row in found.rows()])
+            assert np.array([box["bbox"] for box in own]) == pytest.approx(shown, abs=0.07)  # They have our mark.
+            assert first.xyxy == pytest.approx(found.pred_boxes.tensor.numpy(), abs=0.05)
             if not flags:
                 assert second.xyxy == pytest.approx(first.xyxy, abs=0.02)
             for index, mask in enumerate(found.pred_masks.numpy() if flags else []):
                 loaded = first.mask[index], second.mask[index], official.annToMask(own[index]) > 0
                 assert min(overlap(mask, other) for other in loaded) > 0.9
     assert sorted(seen) == sorted(results)
-    assert len(read_boxes(yolo / "data.yaml", yolo / "images", split="all").photos) == 4
+    for dataset in (coco, yolo):
+        assert read_boxes(dataset, val_scenes / "images", purpose="training").photos == []
+        (dataset / "complete.txt").write_text("*")
+        assert [entry.photo.path for entry in read_boxes(dataset, val_scenes / "images").photos] == photos
 
 
 def test_a_new_dataset_replaces_the_old_one_but_not_corrections(capdet, refusal, odd_run, tmp_path):

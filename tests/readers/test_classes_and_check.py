@@ -68,4 +68,4 @@ def test_boxes_are_listed_with_or_without_captions(run_check, images, lay_out):
     assert "boxes" not in captioned
     assert (boxed["captions"], boxed["boxes"]) == ([], [{"label": "owl", "bbox": [10, 12, 20, 6]}])
     (images / "captions.csv").unlink()
-    assert run_check(*flags) == "Using 1 box on 1 photo.\n\nBoxes of each class:\n        1  owl\n"
+    assert run_check(*flags) == "Using 1 real box on 1 photo.\n\nBoxes of each class:\n        1  owl\n"
