@@ -11,7 +11,8 @@ from capdet_d2.engine.thresholds import matches_by_class
 from capdet_d2.maps.examples import cover
 from capdet_d2.pipeline.collages import WHOLE, Collage, Piece
 
-PHOTOS_PER_CLASS, MOST_PHOTOS = 12, 400
+PHOTOS_PER_CLASS = 12
+MOST_CLASSES = 33  # More classes share the photos of so many.
 
 
 class Agreement(NamedTuple):
@@ -21,20 +22,23 @@ class Agreement(NamedTuple):
     confidence: float | None = None
 
 
-def mirrored_sample(photos: Sequence[dict[str, Any]], classes: int) -> list[Collage]:
-    """Some photos of each class, mirrored, and no larger than prediction would decode them."""
+def class_sample(photos: Sequence[dict[str, Any]], classes: int, each: int) -> list[dict[str, Any]]:
+    """About `each` photos of each class."""
     by_class: list[list[int]] = [[] for _ in range(classes)]
     for index, photo in enumerate(photos):
         for label in photo["present"]:
             by_class[label].append(index)
-    count = min(PHOTOS_PER_CLASS * (classes + 1), MOST_PHOTOS)
+    count = min(each * (classes + 1), each * MOST_CLASSES)
+    return [photos[index] for index in cover([np.array(own, int) for own in by_class], np.arange(len(photos)), count)]
+
+
+def mirrored_sample(photos: Sequence[dict[str, Any]], classes: int) -> list[Collage]:
+    """Some photos of each class, mirrored, and no larger than prediction would decode them."""
     collages = []
-    for index in cover([np.array(own, int) for own in by_class], np.arange(len(photos)), count):
-        width, height = photos[index]["width"], photos[index]["height"]
+    for photo in class_sample(photos, classes, PHOTOS_PER_CLASS):
+        width, height = photo["width"], photo["height"]
         scale = min(DECODE_AT_LEAST / min(width, height), 1)
-        collages.append(
-            Collage([Piece(photos[index], WHOLE, mirrored=True)], (round(scale * width), round(scale * height)))
-        )
+        collages.append(Collage([Piece(photo, WHOLE, mirrored=True)], (round(scale * width), round(scale * height))))
     return collages
 
 

@@ -3,30 +3,38 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Instances
+from detectron2.utils import comm
+from torch import Tensor, nn
 
+from capdet_d2.config import for_prediction
 from capdet_d2.encoders.store import FeatureStore, PhotoSource, photos_that_fit
 from capdet_d2.encoders.vision import build_encoder
-from capdet_d2.engine.agreement import measure_agreement, mirrored_sample
+from capdet_d2.engine.agreement import class_sample, measure_agreement, mirrored_sample
 from capdet_d2.engine.thresholds import LOWEST, measure_classes
 from capdet_d2.inference.detector import Detector
 from capdet_d2.inference.inputs import reads_features
 from capdet_d2.inference.result import as_instances
 from capdet_d2.labels import PRESENT
 from capdet_d2.modeling import FactorizedDenseHeads
+from capdet_d2.modeling.dense.familiarity import Familiarity
+from capdet_d2.modeling.pooler import core_weights
+from capdet_d2.pipeline.annotations import corners
 from capdet_d2.pipeline.confusions import confused_classes
 from capdet_d2.pipeline.lessons import Prepared
 from capdet_d2.progress import progress_bar
-from capdet_d2.storage.records import Record
 from capdet_d2.storage.run_folder import ClassInfo, RunInfo
 from capdet_d2.storage.stages import gather_shares, own_share
 
 Dict = dict[str, Any]
+FAMILIAR_PHOTOS = 30  # For each class.
 
 
 def describe_classes(prepared: Prepared) -> list[ClassInfo]:
@@ -47,9 +55,13 @@ def describe_classes(prepared: Prepared) -> list[ClassInfo]:
     return described
 
 
-def measured_classes(cfg: CfgNode, weights: Record, prepared: Prepared, in_mirror: bool = True) -> list[ClassInfo]:
+def calibrate(cfg: CfgNode, model: nn.Module, prepared: Prepared, in_mirror: bool = True) -> list[ClassInfo]:
+    """Shows the model what each class usually looks like, and then measures it."""
     with prepared.timings.measure("thresholds"):
-        detector = Detector(cfg, RunInfo("", classes=describe_classes(prepared)), weights)
+        for part in model.modules():
+            if isinstance(part, Familiarity):
+                part.fit(_usual_looks(cfg, prepared, part.directions.shape[1]))
+        detector = Detector(cfg, RunInfo("", classes=describe_classes(prepared)), model.state_dict())
         held_out = [prepared.dicts[index] for index in np.flatnonzero(prepared.held_out)]
         found = _detect_stored(detector, prepared, held_out)
         measured = measure_classes(found, held_out, prepared.labelled.labels[prepared.held_out])
@@ -65,10 +77,25 @@ def measured_classes(cfg: CfgNode, weights: Record, prepared: Prepared, in_mirro
         return [replace(entry, **own._asdict()) for entry, own in zip(classes, agreed, strict=True)]
 
 
-def prediction_store(detector: Detector, prepared: Prepared, photos: Sequence[Dict]) -> FeatureStore:
-    """The features of `photos`, which are dataset dicts, at the resolution of prediction."""
-    encoder = build_encoder(detector.cfg)
-    capacity = photos_that_fit(encoder, detector.cfg.CAPDET.ENCODER.STORE_GB)
+def _usual_looks(cfg: CfgNode, prepared: Prepared, width: int) -> list[Tensor]:
+    """For each class, the first `width` features under some of its boxes."""
+    photos = class_sample(list(chain(*prepared.teaching())), len(prepared.classes), FAMILIAR_PHOTOS)
+    store = prediction_store(for_prediction(cfg), prepared, photos)
+    pooled, labels = [torch.zeros(0, width)], []
+    for number in own_share(range(len(photos))):
+        photo, grid = photos[number], store.grid(number)[..., :width]
+        boxes = [box for box in photo["annotations"] if not box["iscrowd"]]
+        cells = corners(boxes) * torch.tensor([grid.shape[1] / photo["width"], grid.shape[0] / photo["height"]] * 2)
+        pooled.append((core_weights(cells.to(grid.device), *grid.shape[:2]) @ grid.flatten(0, 1)).cpu())
+        labels += [box["category_id"] for box in boxes]
+    looks, owners = (torch.cat(comm.all_gather(own)) for own in (torch.cat(pooled), torch.tensor(labels)))
+    return [looks[owners == label] for label in range(len(prepared.classes))]
+
+
+def prediction_store(cfg: CfgNode, prepared: Prepared, photos: Sequence[Dict]) -> FeatureStore:
+    """The features of `photos`, which are dataset dicts, by a `cfg` for prediction."""
+    encoder = build_encoder(cfg)
+    capacity = photos_that_fit(encoder, cfg.CAPDET.ENCODER.STORE_GB)
     paths, digests = [Path(photo["file_name"]) for photo in photos], [photo["digest"] for photo in photos]
     store = FeatureStore("features", encoder, paths, digests, capacity=capacity, timings=prepared.timings)
     store.entries.fill()
@@ -78,7 +105,7 @@ def prediction_store(detector: Detector, prepared: Prepared, photos: Sequence[Di
 def _detect_stored(detector: Detector, prepared: Prepared, photos: Sequence[Dict]) -> list[Instances]:
     if not reads_features(detector.cfg):
         return _detect("thresholds", detector, [Path(photo["file_name"]) for photo in photos])
-    store, share = prediction_store(detector, prepared, photos), own_share(range(len(photos)))
+    store, share = prediction_store(detector.cfg, prepared, photos), own_share(range(len(photos)))
     sizes = [(photos[number]["width"], photos[number]["height"]) for number in share]
     return gather_shares(list(map(as_instances, detector.detect_stored(map(store.grid, share), sizes, LOWEST))))
 

@@ -6,21 +6,22 @@ from pathlib import Path
 
 from detectron2.config import CfgNode
 from detectron2.utils import comm
+from torch import nn
 
 from capdet_d2.config_files import dump_config
 from capdet_d2.engine.box_record import box_record
 from capdet_d2.pipeline.lessons import Prepared
 from capdet_d2.storage.files import write_json, write_text
-from capdet_d2.storage.records import Record, read_stored, write_record
+from capdet_d2.storage.records import read_stored, write_record
 from capdet_d2.storage.run_folder import RunFolder, RunInfo
 
 _READ_IN_TRAINING = ("BOXES.PROPOSAL_FILE", "BOXES.SEGMENTER.NAME", "TRIPLET.WORD_VECTORS")
 
 
-def write_results(run: RunFolder, cfg: CfgNode, weights: Record, prepared: Prepared, info: RunInfo) -> None:
+def write_results(run: RunFolder, cfg: CfgNode, model: nn.Module, prepared: Prepared, info: RunInfo) -> None:
     if comm.is_main_process():
         write_record(run.maps_file, read_stored(Path(cfg.CAPDET.MAPS.WEIGHTS)))
-        write_record(run.model_file, weights)
+        write_record(run.model_file, model.state_dict())
         write_json(run.pseudo_boxes_file, box_record(prepared))
         cfg, paths = _without_paths(cfg)
         write_text(run.config_file, dump_config(cfg))

@@ -89,7 +89,7 @@ def _relabelled(prepared: Prepared, indices: list[int], early: Stage) -> Prepare
 
 def _detections(detector: Detector, prepared: Prepared, photos: list[dict[str, Any]], key: str) -> PhotoStage:
     """Among the classes that each photo may hold."""
-    store = prediction_store(detector, prepared, photos)
+    store = prediction_store(detector.cfg, prepared, photos)
 
     def detect(numbers: list[int]) -> list[Record]:
         allowed = torch.zeros(len(numbers), len(prepared.classes), dtype=torch.bool)

@@ -150,7 +150,9 @@ class RunInputs:
     def _read_boxes(self) -> Corrections:
         assert self.added.boxes
         options = self.added.options
-        collection = read_boxes(self.added.boxes, self.folder, split=options.split, encoding=options.encoding)
+        collection = read_boxes(
+            self.added.boxes, self.folder, split=options.split, encoding=options.encoding, run=self.run.path
+        )
         say(collection.summary())
         self.skipped += collection.skipped
         entries = self._as_entries([entry.photo for entry in collection.photos])

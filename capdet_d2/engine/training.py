@@ -14,7 +14,7 @@ from capdet_d2.config import with_capdet_settings
 from capdet_d2.engine.checkpoints import SafeCheckpointer
 from capdet_d2.engine.class_list import write_class_list
 from capdet_d2.engine.keys import settings_digest
-from capdet_d2.engine.measuring import measured_classes
+from capdet_d2.engine.measuring import calibrate
 from capdet_d2.engine.results import write_results
 from capdet_d2.engine.trainer import Trainer
 from capdet_d2.errors import CapdetError
@@ -56,8 +56,8 @@ def train(cfg: CfgNode, *, overwrite: bool = False, resume: bool = False) -> Run
         if comm.is_main_process():
             _make_room(run, prepared.cfg, is_resumed=earlier is not None)
         trainer = train_last_round(run, key, prepared)
-        cfg, weights = trainer.cfg, trainer.checkpointer.model.state_dict()
-        write_results(run, cfg, weights, prepared, RunInfo(key, classes=measured_classes(cfg, weights, prepared)))
+        model = trainer.checkpointer.model
+        write_results(run, trainer.cfg, model, prepared, RunInfo(key, classes=calibrate(trainer.cfg, model, prepared)))
     return run
 
 

@@ -9,7 +9,7 @@ from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 
 from capdet_d2.engine.class_list import write_class_list
-from capdet_d2.engine.measuring import measured_classes
+from capdet_d2.engine.measuring import calibrate
 from capdet_d2.engine.results import write_results
 from capdet_d2.engine.rounds import after_early_rounds, has_rounds
 from capdet_d2.engine.run_inputs import Additions as Additions
@@ -109,14 +109,13 @@ def _learn(new: RunFolder, prepared: Prepared, before: RunInfo, steps: int) -> l
     if len(prepared.classes) > len(before.classes):
         cfg.MODEL.WEIGHTS = str(_with_room_for_classes(cfg, new.path / "start.safetensors"))
     overruled, prepared = prepared.overruled, after_early_rounds(replace(prepared, cfg=cfg), EarlyTrainer.weights)
-    key = before.key
-    weights = train_last_round(new, key, prepared).checkpointer.model.state_dict()
-    classes = measured_classes(prepared.cfg, weights, prepared, in_mirror=False)
+    model = train_last_round(new, before.key, prepared).checkpointer.model
+    classes = calibrate(prepared.cfg, model, prepared, in_mirror=False)
     # The mirror needs boxes that no detector made, so the earlier signs stand unless corrections proved them wrong.
     for label, own in enumerate(before.classes):
         if label not in overruled:
             classes[label] = replace(classes[label], agreement=own.agreement, confidence=own.confidence)
-    write_results(new, settings, weights, prepared, RunInfo(key, classes=classes))
+    write_results(new, settings, model, prepared, RunInfo(before.key, classes=classes))
     return classes
 
 

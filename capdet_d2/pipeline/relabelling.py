@@ -11,8 +11,8 @@ from capdet_d2.storage.records import Record
 
 Dict = dict[str, Any]
 FLOOR = 0.12  # The lowest score that is looked at.
-SURE_FROM, SURE_SHARE = 0.45, 0.7  # A score, and a share of the best one of the same class.
-POSSIBLE_FROM = 0.35
+SURE_FROM, SURE_SHARE = 0.4, 0.62  # A score, and a share of the best one of the same class.
+POSSIBLE_FROM = 0.28
 UNMENTIONED_FROM = 0.7
 SAME_ABOVE = 0.7
 

@@ -11,7 +11,7 @@ from capdet_d2.storage.files import cache_dir
 from capdet_d2.storage.stages import PhotoStage, Stage
 
 FROM_MAPS = {"maps", "segments", "segment ranking", "pseudo boxes"}
-ALL = {"mentions", "features", "outlines", "views", *FROM_MAPS}
+ALL = {"mentions", "features", "outlines", *FROM_MAPS}
 
 
 @pytest.fixture(autouse=True)
