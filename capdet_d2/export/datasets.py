@@ -11,7 +11,7 @@ import yaml
 from capdet_d2.data.coco_format import CocoBox, coco_file
 from capdet_d2.errors import CapdetError
 from capdet_d2.export.metadata import without_metadata
-from capdet_d2.export.round_trip import NO_RUN, Source, marked, record_export
+from capdet_d2.export.round_trip import marked, record_export
 from capdet_d2.export.yolo_labels import yolo_lines
 from capdet_d2.messages import describe_skipped
 from capdet_d2.outputs.places import discard, distinct_stems
@@ -81,10 +81,10 @@ def check_dataset(output: Manifest, layout: Layout, inputs: Iterable[Path]) -> l
 
 
 def write_dataset(
-    photos: Sequence[BoxedPhoto], names: Sequence[str], layout: Layout, output: Path, source: Source = NO_RUN
+    photos: Sequence[BoxedPhoto], names: Sequence[str], layout: Layout, output: Path, run: Path | None = None
 ) -> Exported:
     """With upright copies of the photos, without metadata. Those that are `held_out` validate."""
-    photos = [marked(photo, names, layout.masks) for photo in photos]
+    photos = [marked(photo, names) for photo in photos]
     manifest = Manifest(output)
     old = check_dataset(manifest, layout, [photo.path for photo in photos])
     output.mkdir(parents=True, exist_ok=True)
@@ -118,7 +118,7 @@ def write_dataset(
         discard(manifest, old)
         for file in new:
             manifest.put(draft / file, output / file)
-    record_export(originals, names, source)
+    record_export(originals, names, run)
     return Exported(output / layout.start, len(copies), skipped)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.export.datasets import DatasetKind, Exported, Layout, check_dataset, coco_content, write_dataset
-from capdet_d2.export.round_trip import Source, marked, record_export
+from capdet_d2.export.round_trip import marked, record_export
 from capdet_d2.inference.predictor import check_threshold
 from capdet_d2.messages import examples
 from capdet_d2.outputs.places import check_replaceable, discard, manifest_for_file
@@ -16,7 +16,7 @@ from capdet_d2.progress import say
 from capdet_d2.readers.names import fold
 from capdet_d2.review.order import Order
 from capdet_d2.review.photos import read_photos
-from capdet_d2.storage.corrections import Corrections, read_corrections
+from capdet_d2.storage.corrections import read_corrections
 from capdet_d2.storage.files import write_json
 from capdet_d2.storage.ownership import Manifest
 from capdet_d2.storage.run_folder import ClassInfo, RunFolder
@@ -38,12 +38,11 @@ def export_dataset(
 
     It has only the photos and boxes of `classes`, and of those photos the `most` that would teach the most.
     """
-    known, told = run.finished_info().classes, read_corrections(run.corrections_file)
+    known = run.finished_info().classes
     labels, photos = _labels(known, classes), read_training_boxes(run, images)
     names, has_all_classes = [known[label].name for label in labels], len(labels) == len(known)
-    source = Source(run.path, {photo.path for photo in photos if _is_complete(photo, told)}, has_all_classes)
     if most:
-        useful = _most_useful(run, images, told, most, None if has_all_classes else names)
+        useful = _most_useful(run, images, most, None if has_all_classes else names)
         photos = sorted((photo for photo in photos if photo.path in useful), key=lambda photo: useful[photo.path])
     floors = [entry.threshold if threshold is None else check_threshold(threshold) for entry in known]
     photos = _above(photos, floors, labels)
@@ -52,15 +51,15 @@ def export_dataset(
     if not photos:
         raise CapdetError("No photo is left to export. Leave out --classes or --photos.")
     if kind == "coco" and output.suffix.lower() == ".json":
-        manifest, photos = manifest_for_file(output), [marked(photo, names, masks) for photo in photos]
+        manifest, photos = manifest_for_file(output), [marked(photo, names) for photo in photos]
         check_replaceable(manifest, [output], overwrite)
         discard(manifest, manifest.edited([output]))
         write_json(output, coco_content(photos, names), manifest)
-        record_export({photo.file_name: photo for photo in photos}, names, source)
+        record_export({photo.file_name: photo for photo in photos}, names, run.path)
         return Exported(output, len(photos), [])
     layout, manifest = Layout(kind, masks), Manifest(output)
     check_replaceable(manifest, check_dataset(manifest, layout, [photo.path for photo in photos]), overwrite)
-    return write_dataset(photos, names, layout, output, source)
+    return write_dataset(photos, names, layout, output, run.path)
 
 
 def _labels(known: Sequence[ClassInfo], wanted: Sequence[str] | None) -> list[int]:
@@ -70,19 +69,9 @@ def _labels(known: Sequence[ClassInfo], wanted: Sequence[str] | None) -> list[in
     return sorted({by_name[fold(name)] for name in wanted}) if wanted else list(range(len(known)))
 
 
-def _is_complete(photo: BoxedPhoto, told: Corrections) -> bool:
-    """A photo whose boxes are all real came with --boxes, unless the corrections have it."""
-    has_only_real = all(box.score is None for box in photo.boxes)
-    if own := told.get(photo.digest):  # The run may not have learned the latest corrections yet.
-        return own.complete and has_only_real and len(own.boxes) == len(photo.boxes)
-    return has_only_real and bool(photo.boxes)
-
-
-def _most_useful(
-    run: RunFolder, images: Path | None, told: Corrections, most: int, names: Sequence[str] | None
-) -> dict[Path, int]:
+def _most_useful(run: RunFolder, images: Path | None, most: int, names: Sequence[str] | None) -> dict[Path, int]:
     """The places of the photos that the review page would show first, if each were completed in turn."""
-    order, told = Order(read_photos(run, images), run.finished_info().classes), dict(told)
+    order, told = Order(read_photos(run, images), run.finished_info().classes), read_corrections(run.corrections_file)
     turns, chosen = deque[str | None](names or [None]), dict[Path, int]()
     while turns and len(chosen) < most:
         only = turns.popleft()
@@ -99,7 +88,8 @@ def _above(photos: list[BoxedPhoto], floors: list[float], labels: list[int]) -> 
     for photo in photos:
         boxes = [box for box in photo.boxes if box.label in numbers]
         sure = [box for box in boxes if box.score is None or box.score >= floors[box.label]]
-        kept.append(replace(photo, boxes=[box._replace(label=numbers[box.label]) for box in sure]))
+        checked = [numbers[label] for label in photo.checked if label in numbers]
+        kept.append(replace(photo, boxes=[box._replace(label=numbers[box.label]) for box in sure], checked=checked))
         before += len(boxes)
     if below := before - sum(len(photo.boxes) for photo in kept):
         say(f"{below:,} of {before:,} boxes are below their threshold and left out. --threshold 0 keeps all.")

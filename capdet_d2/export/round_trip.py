@@ -1,9 +1,8 @@
 """What an export leaves behind, so that the readers can tell its boxes from a person's when it comes back."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,16 +11,7 @@ from capdet_d2.readers.box_marks import Corners, has_mark, with_mark
 from capdet_d2.readers.export_records import ExportedBox, ExportedPhoto, ExportRecord, outline_bounds, save_record
 
 
-class Source(NamedTuple):
-    run: Path | None = None
-    complete: Collection[Path] = ()  # The photos in which a person has boxed everything.
-    has_all_classes: bool = True
-
-
-NO_RUN = Source()
-
-
-def marked(photo: BoxedPhoto, names: Sequence[str], with_outlines: bool) -> BoxedPhoto:
+def marked(photo: BoxedPhoto, names: Sequence[str]) -> BoxedPhoto:
     """A model's boxes get the mark, and real ones lose it. Tools that show an outline return its bounds as the box."""
 
     def mark(box: TrainingBox) -> TrainingBox:
@@ -29,7 +19,7 @@ def marked(photo: BoxedPhoto, names: Sequence[str], with_outlines: bool) -> Boxe
         if is_guess or has_mark(name, _corners(box)):
             left, top, right, bottom = with_mark(name, _corners(box), photo.size, is_guess)
             box = box._replace(bbox=[left, top, round(right - left, 2), round(bottom - top, 2)])
-        for bounds in outline_bounds(box.segmentation)[:1] if with_outlines else ():
+        for bounds in outline_bounds(box.segmentation)[:1]:
             if is_guess or has_mark(name, bounds):
                 new = with_mark(name, bounds, photo.size, is_guess)
                 box = box._replace(segmentation=[_rebounded(part, bounds, new) for part in box.segmentation])
@@ -38,7 +28,7 @@ def marked(photo: BoxedPhoto, names: Sequence[str], with_outlines: bool) -> Boxe
     return replace(photo, boxes=list(map(mark, photo.boxes)))
 
 
-def record_export(photos: Mapping[str, BoxedPhoto], names: Sequence[str], source: Source) -> None:
+def record_export(photos: Mapping[str, BoxedPhoto], names: Sequence[str], run: Path | None) -> None:
     """`photos` are the marked originals, by their names in the export."""
 
     def recorded(photo: BoxedPhoto) -> ExportedPhoto:
@@ -48,10 +38,12 @@ def record_export(photos: Mapping[str, BoxedPhoto], names: Sequence[str], source
         ]
         path = photo.path.parent.resolve() / photo.path.name
         length = path.stat().st_size if path.is_file() else 0
-        return ExportedPhoto(photo.file_name, str(path), length, photo.size, boxes, photo.path in source.complete)
+        return ExportedPhoto(
+            photo.file_name, str(path), length, photo.size, boxes, len(set(photo.checked)) == len(names)
+        )
 
     by_name = {name: recorded(photo) for name, photo in photos.items()}
-    save_record(ExportRecord(by_name, list(names), source.has_all_classes), source.run)
+    save_record(ExportRecord(by_name, list(names)), run)
 
 
 def _corners(box: TrainingBox) -> Corners:

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from capdet_d2.messages import counted
-from capdet_d2.readers.box_marks import Corners
+from capdet_d2.readers.box_marks import Corners, class_key
 from capdet_d2.readers.box_records import BoxedPhoto, LabelledBox
 from capdet_d2.readers.export_records import ExportedBox
-from capdet_d2.readers.names import title_key
 from capdet_d2.readers.recognition import Origin, is_near, is_whole
 
 CONFIRMING_LABEL = "capdet-complete"
@@ -21,14 +20,15 @@ SLIP, WHOLE_SLIP = 0.5, 2.01  # Pixels by which a side may differ without an edi
 class Edits:
     """Takes a returned file's photos one by one, and keeps count."""
 
-    categories: dict[int, str]  # It gains the classes of deleted boxes that the file no longer lists.
+    categories: dict[int, str]  # It gains the exported classes that the file no longer lists.
     keeps_known: bool  # Whether an untouched photo still gives the real boxes that it had before.
     photos: Counter[str] = field(default_factory=Counter)
     boxes: Counter[str] = field(default_factory=Counter)
     lacks_record: bool = False
 
     def __post_init__(self) -> None:
-        self._listed = set(map(title_key, self.categories.values()))
+        self._ids = {class_key(name): key for key, name in self.categories.items()}
+        self._listed = set(self._ids)
 
     def against(self, entry: BoxedPhoto, origin: Origin, is_confirmed: bool) -> BoxedPhoto | None:
         sent, known, guesses, changed, kept = origin.photo.boxes, [], [], [], set()
@@ -48,8 +48,10 @@ class Edits:
         right = known + changed + (guesses if is_confirmed else [])
         # A deleted double of a right box is no sign that nothing is there.
         wrong = [box for box in map(self._labelled, deleted) if not any(_is_double(box, other) for other in right)]
-        complete = (is_confirmed or origin.photo.complete) and origin.record.has_all_classes
-        told = BoxedPhoto(entry.photo, right, complete, wrong)
+        told = BoxedPhoto(entry.photo, right, is_confirmed or origin.photo.complete, wrong)
+        if told.complete:  # Also for the classes that the file does not list because they have no box.
+            for name in origin.record.classes:
+                self._category(name)
         return self._counted(told, is_confirmed, len(changed), len(deleted), len(guesses))
 
     def without_record(
@@ -92,15 +94,18 @@ class Edits:
 
     def _is_same_class(self, sent: str, box: LabelledBox, origin: Origin) -> bool:
         """Renaming a whole label in the tool is no verdict on each of its boxes."""
-        old, new = title_key(sent), title_key(self.categories[box.category_id])
-        return old == new or (old not in self._listed and new not in map(title_key, origin.record.classes))
+        old, new = class_key(sent), class_key(self.categories[box.category_id])
+        return old == new or (old not in self._listed and new not in map(class_key, origin.record.classes))
 
     def _labelled(self, box: ExportedBox) -> LabelledBox:
-        keys = (key for key, name in self.categories.items() if title_key(name) == title_key(box.name))
-        key = next(keys, max(self.categories, default=0) + 1)
-        self.categories.setdefault(key, box.name)
         left, top, right, bottom = box.forms[0]
-        return LabelledBox(key, (left, top, right, bottom))
+        return LabelledBox(self._category(box.name), (left, top, right, bottom))
+
+    def _category(self, name: str) -> int:
+        if class_key(name) not in self._ids:
+            key = self._ids[class_key(name)] = max(self.categories, default=0) + 1
+            self.categories[key] = name
+        return self._ids[class_key(name)]
 
 
 def _not_replaced(gone: list[ExportedBox], changed: list[LabelledBox]) -> list[ExportedBox]:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import product
 
-from capdet_d2.readers.names import title_key
+from capdet_d2.readers.names import fold
 
 ODDS = 64
 _PROOF = 10**6  # The odds against as many marks by chance.
@@ -17,13 +17,18 @@ _STEPS = sorted(product(range(-4, 5), repeat=4), key=lambda step: (max(map(abs, 
 Corners = tuple[float, float, float, float]
 
 
+def class_key(name: str) -> str:
+    """What is left of a class's name after any tool."""
+    return "".join(fold(name).replace("_", " ").split())
+
+
 def has_mark(name: str, xyxy: Sequence[float]) -> bool:
-    return _is_marked(title_key(name), _hundredths(xyxy))
+    return _is_marked(class_key(name), _hundredths(xyxy))
 
 
 def with_mark(name: str, xyxy: Sequence[float], size: tuple[int, int], wanted: bool = True) -> Corners:
     """The nearest box inside the photo that has the mark, or lacks it. Its sides seldom move more than 0.02 pixels."""
-    key, limits = title_key(name), [100 * side for side in size * 2]
+    key, limits = class_key(name), [100 * side for side in size * 2]
     start = [min(max(value, 0), limit) for value, limit in zip(_hundredths(xyxy), limits, strict=True)]
     for step in _STEPS:
         left, top, right, bottom = moved = [value + shift for value, shift in zip(start, step, strict=True)]
@@ -34,7 +39,7 @@ def with_mark(name: str, xyxy: Sequence[float], size: tuple[int, int], wanted: b
 
 def are_marked(boxes: Iterable[tuple[str, Sequence[float]]]) -> bool:
     """Whether more of these names and corners have the mark than chance can explain."""
-    distinct = {(title_key(name), _hundredths(xyxy)) for name, xyxy in boxes}
+    distinct = {(class_key(name), _hundredths(xyxy)) for name, xyxy in boxes}
     marks = sum(_is_marked(*box) for box in distinct)
     return math.comb(len(distinct), marks) * _PROOF < ODDS**marks
 

@@ -33,7 +33,6 @@ class ExportedPhoto(NamedTuple):
 class ExportRecord(NamedTuple):
     photos: dict[str, ExportedPhoto]  # By the name in the export.
     classes: list[str]
-    has_all_classes: bool = True
     is_exact: bool = True  # Otherwise it has boxes that the export may have left out.
 
 

@@ -15,7 +15,8 @@ from capdet_d2.readers.folders import is_photo_name
 NOT_FOUND = "photo not found"
 AMBIGUOUS = "name does not single out one photo (give its folder and extension)"
 _UPLOAD = re.compile(r"(?:^|/)upload/(?:\d+/)?(?:[0-9a-f]{8}-)?([^/]+)$")  # Where Label Studio keeps its copies.
-_UPLOAD_PREFIX = re.compile(r"(?:[0-9a-f]{8}(?:-|__)){1,2}")  # It adds one on upload, and one to what it downloads.
+# It adds a prefix on upload, and another to what it downloads. A date is none.
+_UPLOAD_PREFIX = re.compile(r"(?:(?!(?:19|20)\d\d[01]\d[0-3]\d)[0-9a-f]{8}(?:-|__)){1,2}")
 
 
 class _Candidates(NamedTuple):
@@ -55,9 +56,17 @@ def is_upload(name: str) -> bool:
     return bool(_UPLOAD_PREFIX.match(name.rpartition("/")[2]))
 
 
-def _copy_key(name: str) -> str:
+def copy_key(name: str) -> str:
     """What is left of a name after an export and an upload."""
     return _as_uploaded(name.rpartition(".")[0] if is_photo_name(name) else name)
+
+
+def original_keys(name: str) -> list[str]:
+    """The `copy_key` that the original of a copy of this name may have, the likeliest first."""
+    keys = [copy_key(_cleaned(own)) for own in dict.fromkeys((name, _from_address(name)))]
+    prefixed = [(key, prefix.end()) for key in keys if (prefix := _UPLOAD_PREFIX.match(key))]
+    # The photo's own name may look like a prefix.
+    return keys + [key[9:] for key, _ in prefixed] + [key[end:] for key, end in prefixed]
 
 
 def _stem(name: str) -> str:
@@ -104,9 +113,7 @@ class PhotoIndex:
 
         With `is_numbered`, the copy may also have got a number that tells it from another of its name.
         """
-        keys = [_copy_key(_cleaned(own)) for own in (name, _from_address(name))]
-        keys += [key[prefix.end() :] for key in keys if (prefix := _UPLOAD_PREFIX.match(key))]
-        keys += [key[9:] for key in keys[:2] if _UPLOAD_PREFIX.match(key)]  # The photo's own name may look like one.
+        keys = original_keys(name)
         keys += [re.sub(r"_\d+$", "", key) for key in keys] if is_numbered else []
         return next((found for key in keys for by in self._by_copy_name if (found := by.get(key))), [])
 
@@ -152,8 +159,8 @@ class PhotoIndex:
         """With the folders in the name, as our exports have them, and without."""
         flat, bare = defaultdict(list), defaultdict(list)
         for name in self.file_names:
-            flat[_copy_key(name.replace("/", "_"))].append(name)
-            bare[_copy_key(name)].append(name)
+            flat[copy_key(name.replace("/", "_"))].append(name)
+            bare[copy_key(name)].append(name)
         return [flat, bare]
 
     @cached_property

@@ -1,7 +1,7 @@
 """Which export a file of boxes came from. Names prove nothing: people box the same photos from scratch too."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from capdet_d2.readers.box_frames import in_pixels
 from capdet_d2.readers.box_marks import Corners
 from capdet_d2.readers.box_records import Drawing
 from capdet_d2.readers.export_records import ExportedPhoto, ExportRecord, records_of_pseudo_boxes, saved_records
-from capdet_d2.readers.names import PhotoIndex
+from capdet_d2.readers.names import PhotoIndex, copy_key, original_keys
 
 # A box that equals ours only after rounding may be a person's, so it takes this many, and this share of the file.
 FEWEST_ROUNDED, LEAST_ROUNDED_SHARE = 3, 1 / 3
@@ -29,8 +29,14 @@ class _Fit(NamedTuple):
 
 def find_origins(drawings: Sequence[Drawing], run: Path | None) -> dict[str, Origin]:
     """By the drawing's name. Empty unless the file has boxes that a model made and a record knows."""
+    keyed = [(drawing, original_keys(drawing.name)) for drawing in drawings]
+
+    def fit_of(record: ExportRecord) -> _Fit:
+        keys = {copy_key(own) for name in record.photos for own in (name, name.replace("/", "_"))}
+        return _fit([drawing for drawing, own in keyed if not keys.isdisjoint(own)], record, len(drawings))
+
     for records in (saved_records(run), records_of_pseudo_boxes(run)):
-        fits = [fit for record in records if (fit := _fit(drawings, record)).is_proven or fit.rank[0]]
+        fits = [fit for fit in map(fit_of, records) if fit.is_proven or fit.rank[0]]
         if any(fit.is_proven for fit in fits):
             best: dict[str, _Fit] = {}
             # A task may hold several exports, and exports of one run differ only in what they leave out.
@@ -42,7 +48,8 @@ def find_origins(drawings: Sequence[Drawing], run: Path | None) -> dict[str, Ori
     return {}
 
 
-def _fit(drawings: Sequence[Drawing], record: ExportRecord) -> _Fit:
+def _fit(drawings: Sequence[Drawing], record: ExportRecord, total: int) -> _Fit:
+    """`drawings` are those among the file's `total` whose names resemble the record's."""
     index = PhotoIndex(Path("/"), record.photos)
     found, _ = index.match(drawing.name for drawing in drawings)
     origins, hits = {}, Counter[str]()
@@ -65,16 +72,17 @@ def _fit(drawings: Sequence[Drawing], record: ExportRecord) -> _Fit:
         returned, sent = returned + len(drawing.boxes), sent + len(photo.boxes)
     unexplained = returned - hits.total()
     is_proven = bool(exact_guesses) or guesses >= max(FEWEST_ROUNDED, LEAST_ROUNDED_SHARE * (guesses + unexplained))
-    is_proven |= returned == sent == 0 and len(origins) == len(drawings) == len(record.photos)  # It had no box.
+    is_proven |= returned == sent == 0 and len(origins) == total == len(record.photos)  # It had no box.
     return _Fit(origins, hits, is_proven, (exact, hits.total(), -sent))
 
 
-def is_near(first: Iterable[float], second: Iterable[float], pixels: float) -> bool:
-    return all(abs(one - other) <= pixels for one, other in zip(first, second, strict=True))
+def is_near(first: Sequence[float], second: Sequence[float], pixels: float) -> bool:
+    # It is called for every pair of a photo's boxes, and the first side settles nearly all.
+    return abs(first[0] - second[0]) <= pixels and all(abs(first[n] - second[n]) <= pixels for n in (1, 2, 3))
 
 
 def is_whole(xyxy: Corners, error: float) -> bool:
-    return is_near(xyxy, map(round, xyxy), error)
+    return is_near(xyxy, list(map(round, xyxy)), error)
 
 
 def _is_rounded(sent: Corners, returned: Corners, error: float) -> bool:

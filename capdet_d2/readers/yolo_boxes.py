@@ -18,7 +18,7 @@ from capdet_d2.readers.text_files import lines_of, read_text
 from capdet_d2.storage.ownership import MANIFEST
 
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "labels.txt", "_darknet.labels")
-_NOT_LABELS = ("classes", "labels", "train", "val", "valid", "test", "readme", "license", "complete")
+_NOT_LABELS = ("classes", "labels", "train", "val", "valid", "test", "readme", "license", "complete", "labelmap")
 _TWIN_FOLDERS = ("labels", "images", "JPEGImages")  # A label file and its photo differ only in these.
 
 

@@ -74,7 +74,8 @@ def test_exports_have_the_segmenter_s_masks_and_only_boxes_above_the_thresholds(
     assert 0 < len(expected) < len(own)
     capdet("export", run, "--format", "coco", "--output", tmp_path / "boxes.json")
     exported = COCO(tmp_path / "boxes.json").anns.values()
-    assert [box["segmentation"] for box in exported] == [box["segmentation"] for box in expected]
+    for sent, box in zip(exported, expected, strict=True):
+        assert np.concatenate(sent["segmentation"]) == pytest.approx(np.concatenate(box["segmentation"]), abs=0.1)
     capdet("export", run, "--format", "yolo", "--masks", "--output", tmp_path, "--images", train_scenes / "images")
     lines = [line.split() for path in sorted(tmp_path.glob("labels/*")) for line in path.read_text().splitlines()]
     for line, box in zip(lines, expected, strict=True):

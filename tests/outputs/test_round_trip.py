@@ -13,10 +13,11 @@ from pycocotools.coco import COCO
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.export.datasets import Layout, write_dataset
-from capdet_d2.export.round_trip import Source
 from capdet_d2.outputs.training_boxes import BoxedPhoto, TrainingBox
 from capdet_d2.readers import read_boxes
 from capdet_d2.readers.box_marks import ODDS, are_marked, has_mark, with_mark
+from capdet_d2.storage.corrections import Correction, NamedBox, editing_corrections, read_corrections
+from capdet_d2.storage.files import file_digest
 
 from . import labelling_tools as tools
 
@@ -39,10 +40,8 @@ def sent(tmp_path, save_turned):
     for name in FILES:
         pixels = Image.fromarray(rng.integers(0, 255, (3, 4, 3), np.uint8)).resize(SIZE)
         save_turned(pixels, 6 if name == "turned.jpg" else 1, images / name)
-        boxes = [
-            TrainingBox(n, np.add(rng.uniform(20, 60, 4), [110 * n, 0, 0, 0]).round(2).tolist(), 0.5, False)
-            for n in (0, 1)
-        ]
+        places = [rng.uniform(20, 60, 4) + np.array([110 * label, 0, 0, 0]) for label in (0, 1)]
+        boxes = [TrainingBox(label, own.round(2).tolist(), 0.5, False) for label, own in enumerate(places)]
         photos.append(
             BoxedPhoto(name, images / name, SIZE, [], [], name == "turned.jpg", [] if "empty" in name else boxes)
         )
@@ -185,8 +184,8 @@ def test_renaming_a_whole_label_confirms_nothing(sent, tmp_path):
 
 def test_real_boxes_stay_real_even_if_they_once_were_ours(sent, tmp_path):
     accepted = [TrainingBox(NAMES.index(name), bbox, None, False) for name, bbox in next(iter(sent.task.values()))]
-    photos = [replace(sent.photos[0], boxes=accepted), *sent.photos[1:]]
-    write_dataset(photos, NAMES, Layout("coco"), tmp_path / "again", Source(complete={photos[0].path}))
+    photos = [replace(sent.photos[0], boxes=accepted, checked=[0, 1]), *sent.photos[1:]]
+    write_dataset(photos, NAMES, Layout("coco"), tmp_path / "again")
     back = tools.cvat_coco(task := imported(tmp_path / "again"), tmp_path / "back")
     assert read_boxes(back, sent.images).photos == []
     assert told(read_boxes(back, sent.images, purpose="training")) == {FILES[0]: (next(iter(task.values())), [], True)}
@@ -236,7 +235,42 @@ def test_export_takes_the_most_useful_photos_of_some_classes(capdet, refusal, ru
     some = imported(tmp_path / "some")
     assert (len(some), tools.labels_of(some)) == (5, [second])
     (tmp_path / "some/complete.txt").write_text("*")
-    confirmed = read_boxes(tmp_path / "some", train_scenes / "images").photos
-    assert confirmed and not any(own.complete for own in confirmed)  # Nobody looked for the other classes.
+    confirmed = read_boxes(tmp_path / "some", train_scenes / "images")
+    assert (len(confirmed.photos), list(confirmed.categories.values())) == (5, [second])  # Complete for it alone.
     (tmp_path / "wanted.txt").write_text("zeppelin")
     assert first in refusal(*export, tmp_path / "none")
+
+
+def test_corrections_are_true_and_find_renamed_photos(sent, tmp_path):
+    accepted = [NamedBox(name, tuple(bbox)) for name, bbox in next(iter(sent.task.values()))]
+    with editing_corrections(tmp_path / "corrections.json") as corrections:
+        corrections[file_digest(sent.photos[0].path)] = Correction(FILES[0], *SIZE, accepted)
+    sent.photos[0].path.rename(sent.images / "renamed.jpg")
+    (entry,) = read_boxes(tmp_path / "corrections.json", sent.images).photos
+    assert (entry.photo.file_name, len(entry.boxes), entry.complete) == ("renamed.jpg", 2, False)
+    assert read_boxes(tmp_path / "corrections.json", sent.images, purpose="evaluation").photos == []
+
+
+@pytest.mark.parametrize(
+    "tool", [tools.cvat_coco_with_images, tools.cvat_ultralytics, tools.studio_coco, tools.studio_yolo]
+)
+def test_an_update_changes_exactly_the_edited_photos(capdet, odd_run, tool, tmp_path):
+    photos, run = odd_run[0] / "photos", shutil.copytree(odd_run[0] / "run", tmp_path / "run")
+    capdet("export", run, "--format", "coco", "--threshold", 0, "--output", tmp_path / "out")
+    task = imported(tmp_path / "out")
+    moved, thinned, confirmed, *_ = (path for path, boxes in task.items() if len(boxes) > 1)
+    name, (x, y, width, height) = task[moved][0]
+    task[moved][0] = name, [x + 3, y + 3, width - 3, height - 3]
+    deleted, count = task[thinned].pop(), len(task[confirmed])
+    task[confirmed].append(("capdet-complete", DRAWN))
+    capdet("update", run, "--boxes", tool(task, tmp_path / "back"))
+    corrections = read_corrections(run / "corrections.json")
+    digests = [file_digest(photos / path.name.replace("_", "/", 1)) for path in (moved, thinned, confirmed)]
+    assert set(corrections) == set(digests)
+    counts = [(len(own.boxes), len(own.rejected), own.complete) for own in map(corrections.get, digests)]
+    assert counts == [(1, 0, False), (0, 1, False), (count, 0, True)]
+    assert corrections[digests[0]].boxes[0][:2] == (name, pytest.approx(task[moved][0][1], abs=0.01))
+    assert corrections[digests[1]].rejected[0][:2] == (deleted[0], pytest.approx(deleted[1]))
+    learned = COCO(run / "pseudo_boxes.json")
+    real = {learned.imgs[box["image_id"]]["digest"] for box in learned.anns.values() if "score" not in box}
+    assert (len(learned.imgs), real) == (24, {digests[0], digests[2]})

@@ -75,3 +75,17 @@ def test_yolo_faults(images, add_photo, line, message):
     (images / "data.yaml").write_text("names:\n  0: cat\n")
     with pytest.raises(CapdetError, match=f"line 1.*{message}"):
         read_boxes(images / "data.yaml", images)
+
+
+@pytest.mark.parametrize(("name", "is_found"), [("images/0a1b2c3d-day_a.jpg", True), ("20240131-a.jpg", False)])
+def test_a_copy_s_name_finds_the_original_but_a_date_is_no_prefix(images, add_photo, tmp_path, name, is_found):
+    original = add_photo("day/a.webp")
+    add_photo("b.jpg")
+    path = write_coco(tmp_path / "set/boxes.json")
+    path.write_text(path.read_text().replace("a.jpg", name))
+    assert (original in [entry.photo.path for entry in read_boxes(path, images).photos]) == is_found
+
+
+def test_an_archive_is_refused_by_name(images, tmp_path):
+    with pytest.raises(CapdetError, match="Unpack it"):
+        read_boxes(tmp_path / "task.zip", images)
