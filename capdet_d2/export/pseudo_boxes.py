@@ -72,7 +72,7 @@ def _labels(known: Sequence[ClassInfo], wanted: Sequence[str] | None) -> list[in
 def _most_useful(run: RunFolder, images: Path | None, most: int, names: Sequence[str] | None) -> dict[Path, int]:
     """The places of the photos that the review page would show first, if each were completed in turn."""
     order, told = Order(read_photos(run, images), run.finished_info().classes), read_corrections(run.corrections_file)
-    turns, chosen = deque[str | None](names or [None]), dict[Path, int]()
+    turns, chosen = deque[str | None](names if names else (None,)), dict[Path, int]()
     while turns and len(chosen) < most:
         only = turns.popleft()
         if turn := order.next_photo(told, only=only):

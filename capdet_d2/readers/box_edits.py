@@ -8,7 +8,7 @@ from capdet_d2.messages import counted
 from capdet_d2.readers.box_marks import Corners, class_key
 from capdet_d2.readers.box_records import BoxedPhoto, LabelledBox
 from capdet_d2.readers.export_records import ExportedBox
-from capdet_d2.readers.recognition import Origin, is_near, is_whole
+from capdet_d2.readers.recognition import Origin, is_near, is_round
 
 CONFIRMING_LABEL = "capdet-complete"
 CONFIRMING_FILE = "complete.txt"
@@ -31,9 +31,10 @@ class Edits:
         self._listed = set(self._ids)
 
     def against(self, entry: BoxedPhoto, origin: Origin, is_confirmed: bool) -> BoxedPhoto | None:
-        sent, known, guesses, changed, kept = origin.photo.boxes, [], [], [], set()
+        sent, kept = origin.photo.boxes, set[int]()
+        known, guesses, changed = (list[LabelledBox]() for _ in range(3))
         for box in entry.boxes:
-            slip = WHOLE_SLIP if is_whole(box.xyxy, 0.02) else SLIP
+            slip = WHOLE_SLIP if is_round(box.xyxy, 1, 0.02) else SLIP
             near = [n for n, own in enumerate(sent) if any(is_near(form, box.xyxy, slip) for form in own.forms)]
             same = [n for n in near if self._is_same_class(sent[n].name, box, origin)]
             if not same:

@@ -12,7 +12,8 @@ from capdet_d2.readers.names import fold
 
 ODDS = 64
 _PROOF = 10**6  # The odds against as many marks by chance.
-_STEPS = sorted(product(range(-4, 5), repeat=4), key=lambda step: (max(map(abs, step)), sum(map(abs, step))))
+# A box always moves, so that an export differs from the file that it was made from.
+_STEPS = sorted(product(range(-4, 5), repeat=4), key=lambda step: (max(map(abs, step)), sum(map(abs, step))))[1:]
 
 Corners = tuple[float, float, float, float]
 
@@ -27,7 +28,7 @@ def has_mark(name: str, xyxy: Sequence[float]) -> bool:
 
 
 def with_mark(name: str, xyxy: Sequence[float], size: tuple[int, int], wanted: bool = True) -> Corners:
-    """The nearest box inside the photo that has the mark, or lacks it. Its sides seldom move more than 0.02 pixels."""
+    """The nearest other box inside the photo that has the mark, or lacks it. Sides seldom move over 0.02 pixels."""
     key, limits = class_key(name), [100 * side for side in size * 2]
     start = [min(max(value, 0), limit) for value, limit in zip(_hundredths(xyxy), limits, strict=True)]
     for step in _STEPS:

@@ -50,7 +50,7 @@ def read_coco_boxes(data: Any, path: Path) -> Drawings:
 def read_coco_splits(folder: Path, subsets: dict[str, str], encoding: str | None) -> Drawings:
     """A file for each subset, as CVAT writes them. `subsets` is by file name."""
     ids: dict[str, int] = {}
-    drawings, skipped, photos = [], [], []
+    drawings, skipped, photos = [], [], list[str]()
     for file_name, subset in subsets.items():
         read = read_coco_boxes(read_json(folder / file_name, encoding), folder / file_name)
         for key, name in read.categories.items():

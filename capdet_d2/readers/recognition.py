@@ -64,9 +64,14 @@ def _fit(drawings: Sequence[Drawing], record: ExportRecord, total: int) -> _Fit:
         for box in in_pixels(drawing, photo.size):
             forms = [(form, own.is_real) for own in photo.boxes for form in own.forms if is_near(form, box.xyxy, 2.01)]
             same = [is_real for form, is_real in forms if is_near(form, box.xyxy, error)]
-            if same and not is_whole(box.xyxy, error):
+            if is_round(box.xyxy, 1, error):
+                same += [
+                    is_real for form, is_real in forms if any(is_near(own, box.xyxy, error) for own in _whole(form))
+                ]
+            elif is_round(box.xyxy, 0.1, error) or (not same and _has_four_decimals(box.xyxy, photo.size)):
+                same += [is_real for form, is_real in forms if is_near(form, box.xyxy, 0.11 + 1e-4 * max(photo.size))]
+            elif same:
                 exact, exact_guesses = exact + 1, exact_guesses + (not any(same))
-            same += [is_real for form, is_real in forms if _is_rounded(form, box.xyxy, error)]
             hits[drawing.name] += bool(same)
             guesses += bool(same) and not any(same)
         returned, sent = returned + len(drawing.boxes), sent + len(photo.boxes)
@@ -81,17 +86,16 @@ def is_near(first: Sequence[float], second: Sequence[float], pixels: float) -> b
     return abs(first[0] - second[0]) <= pixels and all(abs(first[n] - second[n]) <= pixels for n in (1, 2, 3))
 
 
-def is_whole(xyxy: Corners, error: float) -> bool:
-    return is_near(xyxy, list(map(round, xyxy)), error)
+def is_round(xyxy: Sequence[float], step: float, error: float) -> bool:
+    return is_near(xyxy, [step * round(value / step) for value in xyxy], error)
 
 
-def _is_rounded(sent: Corners, returned: Corners, error: float) -> bool:
-    if is_whole(returned, error):
-        return any(is_near(whole, returned, error) for whole in _roundings(sent))
-    return is_near(sent, returned, 0.11)
+def _has_four_decimals(xyxy: Corners, size: Sequence[int]) -> bool:
+    """In YOLO's fractions, where a side lies half a width from the middle."""
+    return is_round([value / size[position % 2] for position, value in enumerate(xyxy)], 0.5e-4, 1e-9)
 
 
-def _roundings(xyxy: Corners) -> Iterator[Corners]:
+def _whole(xyxy: Corners) -> Iterator[Corners]:
     """Tools round or cut off, and either the corners or the size."""
     left, top, right, bottom = xyxy
     for whole in (round, int):

@@ -215,8 +215,10 @@ def test_marks_are_small_and_chance_makes_no_export():
     assert not are_marked(("cat", box) for box in boxes + by_chance[:1] * 500)  # As from a camera that stands still.
 
 
-def test_a_run_s_own_boxes_are_no_truth(refusal, run, train_scenes, tmp_path):
-    images = train_scenes / "images"
+def test_a_run_s_own_boxes_are_no_truth(capdet, refusal, run, train_scenes, tmp_path):
+    images, scores = train_scenes / "images", [box["score"] for box in COCO(run / "pseudo_boxes.json").anns.values()]
+    # The boxes that an export leaves out must not look like drawn ones.
+    capdet("export", run, "--format", "coco", "--threshold", np.median(scores), "--output", tmp_path / "half.json")
     assert read_boxes(run / "pseudo_boxes.json", images).photos == []
     back = tools.cvat_coco(boxes_by_path(run / "pseudo_boxes.json", images), tmp_path / "back")
     assert "no photo that a person boxed" in refusal("evaluate", run, "--images", images, "--instances", back)
@@ -274,3 +276,11 @@ def test_an_update_changes_exactly_the_edited_photos(capdet, odd_run, tool, tmp_
     learned = COCO(run / "pseudo_boxes.json")
     real = {learned.imgs[box["image_id"]]["digest"] for box in learned.anns.values() if "score" not in box}
     assert (len(learned.imgs), real) == (24, {digests[0], digests[2]})
+
+
+def test_coarse_rounding_is_no_edit(sent, tmp_path):
+    tools.put(tmp_path / "tenths.json", tools.coco(sent.task, lambda path: path.name, 1, 1, {}))
+    tools.put(tmp_path / "yolo/classes.txt", "\n".join(NAMES))
+    for path, boxes in sent.task.items():
+        tools.put(tmp_path / f"yolo/{path.stem}.txt", tools.yolo(path, boxes, NAMES, ".4f"))
+    assert [read_boxes(tmp_path / name, sent.images).photos for name in ("tenths.json", "yolo")] == [[], []]
