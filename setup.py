@@ -48,6 +48,8 @@ setup(
         "matplotlib>=3.7",
         "defusedxml",
         "onnx>=1.16",
+        # It runs the encoder on these processors. Without it torch does, more slowly.
+        "openvino>=2025.1; platform_machine in 'x86_64 AMD64' and sys_platform != 'darwin'",
         # Later releases would make pip replace NumPy 1, and so break the packages that were compiled for it.
         "scipy<1.18; python_version < '3.13'",
         "ml-dtypes<0.6; python_version < '3.13'",

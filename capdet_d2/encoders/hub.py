@@ -12,6 +12,7 @@ from typing import Any
 import huggingface_hub
 import torch
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.storage.files import NO_ROOM, digest
@@ -24,15 +25,16 @@ PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
 
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """`auto` is bfloat16 where the processor computes in it, since emulating it is slow."""
+    """`auto`, and the floats beside `int8`, are bfloat16 where the processor has it, since emulating it is slow."""
     if precision in PRECISIONS:
         return PRECISIONS[precision]
-    if precision != "auto":
-        raise CapdetError(f"CAPDET.PRECISION must be auto, float32 or bfloat16, not {precision!r}.")
+    if precision not in ("auto", "int8"):
+        raise CapdetError(f"CAPDET.PRECISION must be int8, auto, float32 or bfloat16, not {precision!r}.")
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        native = native and torch.ops.mkldnn._is_mkldnn_bf16_supported()  # ONEDNN_MAX_CPU_ISA can forbid it.
     return torch.bfloat16 if native else torch.float32
 
 
@@ -92,14 +94,30 @@ class HubModel:
                 config = huggingface_hub.hf_hub_download(name, "config.json", revision=revision or None)
         return cls(name, Path(config).parent.name)
 
-    def settings(self) -> dict[str, Any]:
-        """The model's config.json, without the wait for transformers' import."""
+    def file(self, name: str) -> Path | None:
+        """One of the model's files, downloaded if need be, or None if it has no such file."""
+        if Path(self.name).is_dir():
+            return Path(self.name, name) if Path(self.name, name).is_file() else None
+        with _explained(self.name), suppress(huggingface_hub.errors.RemoteEntryNotFoundError):
+            known = huggingface_hub.try_to_load_from_cache(self.name, name, revision=self.revision)
+            if known is not None:
+                return Path(known) if isinstance(known, str) else None
+            _check_connection(self.name, self.revision)
+            return Path(huggingface_hub.hf_hub_download(self.name, name, revision=self.revision))
+        return None
+
+    def settings(self, name: str = "config.json") -> dict[str, Any]:
+        """One of the model's JSON files, without the wait for transformers' import."""
         with _explained(self.name):
-            if Path(self.name).is_dir():
-                path = Path(self.name, "config.json")
-            else:
-                path = Path(huggingface_hub.hf_hub_download(self.name, "config.json", revision=self.revision))
+            if (path := self.file(name)) is None:
+                raise FileNotFoundError(f"it has no {name}.")
             return json.loads(path.read_bytes())
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        """In float32, by their names in the file. There are none unless they are all in model.safetensors."""
+        with _explained(self.name):
+            path = self.file("model.safetensors")
+            return {name: value.float() for name, value in load_file(path).items()} if path else {}
 
     def load(self, from_pretrained: Callable[..., Any], **options: Any) -> Any:
         """Call a transformers loader on this revision. It runs none of the model's code, and tries the disk first."""

@@ -15,11 +15,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capdet_d2.encoders import attention
+from capdet_d2.encoders.compiled import has_int8, uses_openvino
+from capdet_d2.encoders.dinov2 import CompiledDinov2, is_plain_dinov2
 from capdet_d2.encoders.hub import HubModel, choose_dtype
 from capdet_d2.encoders.timm_models import TimmEncoder, is_timm
 from capdet_d2.errors import CapdetError
 
 IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
+PREPROCESSING = "preprocessor_config.json"
 CELL = 16  # The stride that Detectron2 sees. Pooling needs a power of two, whatever the encoder's patch size.
 _LOADING = threading.Lock()  # Photos are prepared in threads, and transformers cannot be imported from two at once.
 
@@ -70,6 +73,7 @@ class VisionEncoder:
         instance_sharpness: float = 1.0,
         precision: str = "auto",
         device: str = "cpu",
+        runtime: str = "auto",
     ) -> None:
         self.source = HubModel.find(name, revision)
         self.patches = patches
@@ -78,11 +82,28 @@ class VisionEncoder:
         self.instance_sharpness = instance_sharpness
         self.device = torch.device(device)
         self.dtype = choose_dtype(precision, self.device)
+        self._wants_openvino, self._wants_int8 = uses_openvino(runtime, self.device), precision == "int8"
 
     @property
     def identity(self) -> tuple[object, ...]:
         """All that the features depend on."""
-        return self.source, self.patches, self.middle_layers, self.instance_heads, self.dtype, *self._biases
+        rounding = ["int8"] if self._wants_int8 and self.compiled and self.compiled.is_int8 else []
+        return self.source, self.patches, self.middle_layers, self.instance_heads, self.dtype, *self._biases, *rounding
+
+    @cached_property
+    def compiled(self) -> CompiledDinov2 | None:
+        """What computes the features in place of `model`, where that is quicker."""
+        if not self._wants_openvino or type(self) is not VisionEncoder:
+            return None
+        settings = self.source.settings()
+        if not str(settings.get("model_type")).startswith("dinov2") or not self.source.file(PREPROCESSING):
+            return None
+        if not is_plain_dinov2(settings, weights := self.source.weights()):
+            return None
+        parts, is_int8 = (self.middle_layers, self.instance_heads), self._wants_int8 and has_int8()
+        mean_and_std = _mean_and_std(self.source.settings(PREPROCESSING))
+        compiled = CompiledDinov2(settings, weights, mean_and_std, *parts, self.dtype, is_int8, self.source)
+        return compiled if compiled.has_all_parts else None
 
     @cached_property
     def _biases(self) -> list[str]:
@@ -105,7 +126,7 @@ class VisionEncoder:
 
     @cached_property
     def patch_size(self) -> int:
-        size = getattr(self.model.config, "patch_size", CELL)
+        size = getattr(self.compiled or self.model.config, "patch_size", CELL)
         return size if isinstance(size, int) and size >= 8 else CELL
 
     @cached_property
@@ -113,15 +134,16 @@ class VisionEncoder:
         from transformers.image_processing_base import ImageProcessingMixin
 
         if timm_settings := getattr(self.model.config, "pretrained_cfg", None):
-            values = timm_settings["mean"], timm_settings["std"]
+            settings = {"image_mean": timm_settings["mean"], "image_std": timm_settings["std"]}
         else:
-            settings = IMAGENET | self.source.load(ImageProcessingMixin.get_image_processor_dict)[0]
-            values = settings["image_mean"], settings["image_std"]
-        return 255 * torch.tensor(values, device=self.device)[:, :, None, None]
+            settings = self.source.load(ImageProcessingMixin.get_image_processor_dict)[0]
+        return _mean_and_std(settings).to(self.device)
 
     @cached_property
     def widths(self) -> list[int]:
         """Channels of each of the `Parts`."""
+        if self.compiled:
+            return self.compiled.widths
         blank = torch.zeros(1, 3, 4 * self.patch_size, 4 * self.patch_size)
         return [part.shape[-1] for part in self._parts(blank)[0]]
 
@@ -134,6 +156,9 @@ class VisionEncoder:
 
     def __call__(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """RGB in 0-255, [B, 3, H, W] -> grids [B, rows, columns, channels] and one summary [B, D] a photo."""
+        if self.compiled:
+            grids, summaries = self.compiled(pixels.detach())
+            return grids.to(self.dtype), summaries.to(self.dtype, copy=True)
         parts, summary = self._parts(pixels)
         return torch.cat(parts, dim=-1), summary
 
@@ -186,6 +211,7 @@ def build_encoder(cfg: CfgNode, scale: float = 1.0) -> VisionEncoder:
         instance_sharpness=settings.INSTANCE_SHARPNESS,
         precision=cfg.CAPDET.PRECISION,
         device=cfg.MODEL.DEVICE,
+        runtime=cfg.CAPDET.RUNTIME,
     )
 
 
@@ -205,3 +231,9 @@ def _as_grid(states: Tensor, size: tuple[int, int]) -> Tensor:
             return grid
         states = grid.permute(0, 3, 1, 2)
     return F.interpolate(states, size, mode="bilinear").permute(0, 2, 3, 1)
+
+
+def _mean_and_std(preprocessing: dict[str, Any]) -> Tensor:
+    """[2, 3, 1, 1] in 0-255."""
+    settings = IMAGENET | preprocessing
+    return 255 * torch.tensor([settings["image_mean"], settings["image_std"]])[:, :, None, None]

@@ -13,7 +13,7 @@ from capdet_d2 import __version__
 from capdet_d2.config_files import dump_config
 from capdet_d2.errors import CapdetError
 from capdet_d2.evaluation.scoring import saved_evaluation
-from capdet_d2.export.onnx_model import write_onnx
+from capdet_d2.export.onnx_model import TRACEABLE, write_onnx
 from capdet_d2.inference.detector import PACKED_ENCODER, Detector
 from capdet_d2.inference.onnx_detector import ONNX_FILE
 from capdet_d2.outputs.places import check_replaceable, discard
@@ -34,7 +34,7 @@ def export_hub_folder(run: RunFolder, output: Path, *, overwrite: bool = False) 
     old = [output / CARD, output / ONNX_FILE, packed.config_file, packed.model_file, packed.maps_file, packed.info_file]
     old += sorted(output.glob(f"{PACKED_ENCODER}/*"))
     check_replaceable(manifest, old, overwrite)
-    detector = Detector.load(run.path, {"MODEL.DEVICE": "cpu", "CAPDET.PRECISION": "float32"})
+    detector = Detector.load(run.path, TRACEABLE)
     output.mkdir(parents=True, exist_ok=True)
     with writing_to(output), tempfile.TemporaryDirectory(prefix=f"{DRAFT}export-", dir=output) as partial:
         draft = RunFolder(partial)

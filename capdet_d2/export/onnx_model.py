@@ -26,6 +26,7 @@ from capdet_d2.storage.files import atomic_path
 from capdet_d2.storage.run_folder import RunFolder
 
 OPSET = 18
+TRACEABLE = {"MODEL.DEVICE": "cpu", "CAPDET.PRECISION": "float32", "CAPDET.RUNTIME": "torch"}
 OUTPUTS = {
     "boxes": "float32 [N, 4]: left, top, right, bottom in the photo's pixels",
     "scores": "float32 [N]: best first; keep those that reach their class's threshold",
@@ -50,7 +51,7 @@ def export_onnx(
     path = output / ONNX_FILE if output.is_dir() else output
     manifest = manifest_for_file(path)
     check_replaceable(manifest, [path], overwrite)
-    detector = Detector.load(run.path, {"MODEL.DEVICE": "cpu", "CAPDET.PRECISION": "float32"})
+    detector = Detector.load(run.path, TRACEABLE)
     with atomic_path(path, manifest) as partial_path:
         write_onnx(detector, partial_path, masks, size)
         discard(manifest, manifest.edited([path]))
@@ -58,7 +59,7 @@ def export_onnx(
 
 
 def write_onnx(detector: Detector, path: Path, masks: bool | None, size: tuple[int, int] | None = None) -> None:
-    """From a detector in float32 on the CPU, which then gives no more masks. `masks=None` adds them if it can."""
+    """From a detector that is `TRACEABLE`, which then gives no more masks. `masks=None` adds them if it can."""
     graph = PhotoToBoxes(detector, is_fixed=size is not None).eval()
     has_masks = graph.is_dense and detector.cfg.MODEL.MASK_ON
     if (masks and not has_masks) or (size and not graph.is_dense):

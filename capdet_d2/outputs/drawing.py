@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
 from capdet_d2.boxes.pasting import mask_in_window, pixel_window
@@ -77,6 +76,8 @@ def draw_marks(photo: Image.Image, marks: Sequence[Mark], longest: int) -> Image
 
 def draw_map(photo: Image.Image, values: "Tensor", longest: int) -> Image.Image:
     """The photo in grey, glowing where the map `values` [rows, columns] is high."""
+    from matplotlib import colormaps  # Here, since most predictions draw no map.
+
     picture = fitted(photo, longest).convert("L").convert("RGB")
     values = values.float().cpu() - min(float(values.min()), 0)
     levels = Image.fromarray((values / values.max().clamp(min=1e-6) * 255).byte().numpy())

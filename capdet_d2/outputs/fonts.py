@@ -1,18 +1,27 @@
 """A font for any label, from those at hand."""
 
+import importlib.util
 import unicodedata
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-import matplotlib
 from PIL import ImageFont, features
 
-_BUNDLED = str(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans-Bold.ttf"))
+
+@lru_cache(maxsize=1)
+def _bundled() -> str:
+    """Matplotlib's font. Where it lies as in the wheels, that slow import is spared."""
+    name, spec = "fonts/ttf/DejaVuSans-Bold.ttf", importlib.util.find_spec("matplotlib")
+    if spec and spec.origin and (usual := Path(spec.origin).parent / "mpl-data" / name).is_file():
+        return str(usual)
+    import matplotlib
+
+    return str(Path(matplotlib.get_data_path(), name))
 
 
 def font_for(text: str, size: int) -> ImageFont.FreeTypeFont:
-    return _font(_BUNDLED if text.isascii() else _best_font(frozenset(text)), size)
+    return _font(_bundled() if text.isascii() else _best_font(frozenset(text)), size)
 
 
 def drawable(text: str) -> str:
@@ -32,9 +41,9 @@ def _font(path: str, size: int) -> ImageFont.FreeTypeFont:
 @lru_cache(maxsize=1024)
 def _best_font(characters: frozenset[str]) -> str:
     """The bundled font, unless one of the system's has more of the characters."""
-    if _coverage(_BUNDLED, characters) == len(characters):
-        return _BUNDLED
-    return max([_BUNDLED, *_system_fonts()], key=lambda path: _coverage(path, characters))
+    if _coverage(_bundled(), characters) == len(characters):
+        return _bundled()
+    return max([_bundled(), *_system_fonts()], key=lambda path: _coverage(path, characters))
 
 
 @lru_cache(maxsize=1)
