@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from capdet_d2 import Detector
 from capdet_d2.inference import batches
+from capdet_d2.modeling.dense.familiarity import LEAST
 from capdet_d2.readers import UnreadablePhoto
 
 
@@ -70,6 +71,18 @@ def test_a_photo_holds_only_the_classes_that_it_is_allowed(exact, photos, monkey
     assert set(right.labels) == {best} and right.scores[0] > free.scores[0]
     assert set(wrong.labels) == {other % len(exact.classes)}
     assert len(none) == 0
+
+
+def test_an_unfamiliar_box_is_doubted_unless_its_class_is_known_to_be_there(small_run, photos):
+    exact = Detector.load(small_run)
+    stored = [exact.encoder(exact.encoder.pixels(photos[0])[None])[0][0]], [photos[0].size]
+    familiarity, scores = exact.model.roi_heads.familiarity, []
+    familiarity.directions.zero_()
+    for limit in (0.0, 1.0):
+        familiarity.limits.fill_(limit)
+        options = [None, np.ones((1, len(exact.classes)), bool)]
+        scores.append([next(exact.detect_stored(*stored, threshold=0, allowed=own)).scores[0] for own in options])
+    assert np.divide(scores[1], scores[0]) == pytest.approx([LEAST**0.5, 1], rel=1e-3)
 
 
 @pytest.mark.parametrize(("masks", "trips"), [(False, 1), (True, 2)])

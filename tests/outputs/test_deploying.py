@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 from PIL import Image
 
 from capdet_d2 import CapdetError, Detector, OnnxDetector
+from capdet_d2.extras import optional
 
 ROOT = Path(__file__).parents[2]
 RUNTIMES = ["onnxruntime", "openvino"]
@@ -57,7 +58,7 @@ def test_a_runtime_finds_the_detector_s_boxes_and_masks(packed, exact, lone_obje
 
 
 def test_openvino_s_own_choice_of_precision_finds_the_same_objects(packed, exact, lone_object):
-    import openvino
+    openvino = optional("openvino", "This test")
 
     photo = np.array(Image.open(lone_object[0]).resize((1200, 900)))
     boxes, scores, labels, _ = openvino.compile_model(packed / "model.onnx", "CPU")(photo).to_tuple()

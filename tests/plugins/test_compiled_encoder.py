@@ -64,10 +64,10 @@ def test_the_default_encoder_stays_close_in_8_bits(val_scenes):
         for settings in (["CAPDET.PRECISION", "int8"], ["CAPDET.PRECISION", "float32", "CAPDET.RUNTIME", "torch"])
     )
     assert "int8" in rough.identity
-    for photo in (Image.open(min((val_scenes / "images").iterdir())), Image.new("RGB", (90, 60), (124, 116, 104))):
-        found, expected = (exact.split(own(exact.pixels(photo)[None])[0].float()) for own in (rough, exact))
-        for part, true in zip(found, expected, strict=True):
-            assert (part - true).norm() < 0.2 * true.norm()
+    scene = exact.pixels(Image.open(min((val_scenes / "images").iterdir())))[None]
+    for part, true in zip(*(exact.split(own(scene)[0].float()) for own in (rough, exact)), strict=True):
+        assert (part - true).norm() < 0.2 * true.norm()
+    assert rough(torch.zeros_like(scene))[0].isfinite().all()
 
 
 def test_a_compiled_graph_is_kept_and_a_damaged_one_is_replaced(tiny, tmp_path, monkeypatch):

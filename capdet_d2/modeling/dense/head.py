@@ -12,8 +12,10 @@ from torch.nn import functional as F
 from torchvision.ops import generalized_box_iou_loss
 
 from capdet_d2.boxes.geometry import centres_and_sizes, iou, take
-from capdet_d2.config import capdet_settings
+from capdet_d2.config import capdet_settings, with_capdet_settings
+from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
+from capdet_d2.modeling.dense.familiarity import Familiarity
 from capdet_d2.modeling.dense.masks import KernelMasks
 from capdet_d2.modeling.dense.suppression import Suppression
 from capdet_d2.modeling.dense.targets import Targets, weighted_mean
@@ -45,7 +47,8 @@ class Detections(NamedTuple):
 class FactorizedDenseHeads(nn.Module):
     """For the CAM backbone and `DenseProposals`, which gives every photo as many boxes.
 
-    A score is the objectness of both stages, times the class's probability, times the maps' evidence.
+    A score is the objectness of both stages, times the class's probability, times the maps' evidence,
+    times the box's familiarity.
     """
 
     @configurable
@@ -64,6 +67,7 @@ class FactorizedDenseHeads(nn.Module):
         score_power: float = 0.5,
         least_score: float = 0.0,
         mask_size: int = 0,
+        last_layer_width: int = 0,
     ) -> None:
         super().__init__()
         channels, self.stride = input_shape["features"].channels, input_shape["features"].stride
@@ -79,6 +83,7 @@ class FactorizedDenseHeads(nn.Module):
         self.outputs = nn.Linear(hidden, 5 + num_classes)
         # The encoder's own features tell classes apart from fewer examples than trained ones do.
         self.linear_classes = nn.Linear(input_shape["patches"].channels, num_classes, bias=False)
+        self.familiarity = Familiarity(num_classes, last_layer_width or input_shape["patches"].channels)
         self.masks = KernelMasks(channels, mask_size) if mask_size else None
         self.mask_on = self.masks is not None
         with torch.no_grad():
@@ -102,6 +107,7 @@ class FactorizedDenseHeads(nn.Module):
             "score_power": dense.SCORE_POWER,
             "least_score": heads.SCORE_THRESH_TEST,
             "mask_size": dense.MASK_SIZE if cfg.MODEL.MASK_ON else 0,
+            "last_layer_width": build_encoder(with_capdet_settings(cfg)).widths[0],
         }
 
     def forward(
@@ -153,13 +159,16 @@ class FactorizedDenseHeads(nn.Module):
             objectness = (proposal_logits.sigmoid() * found.objectness.sigmoid()).sqrt()
             logits = found.classes if allowed is None else found.classes.masked_fill(~allowed[:, None], -1e4)
             scores = objectness[..., None] * logits.softmax(-1)
+            patches = features["patches"]
+            core = core_weights(proposals, patches.shape[2], patches.shape[3])
             if "maps" in features:
-                maps = features["maps"].float()
-                inside = core_weights(proposals, maps.shape[2], maps.shape[3]) @ maps.flatten(2).transpose(1, 2)
+                inside = core @ features["maps"].float().flatten(2).transpose(1, 2)
                 scores = scores * inside.clamp(0, 1) ** self.map_power
             if allowed is not None:
                 scores = scores * allowed[:, None]
-            elif "presence" in features:
+            else:
+                scores = scores * self.familiarity(patches.flatten(2).transpose(1, 2), core)
+            if allowed is None and "presence" in features:
                 scores = scores * features["presence"].flatten(1)[:, None].float() ** self.presence_power
             scores, best = scores.flatten(1).topk(proposals.shape[1])
             classes = best % self.num_classes
