@@ -96,9 +96,22 @@ def select_boxes(view: View, settings: CfgNode, candidates: Candidates | None = 
     scores = by_map.gather(1, columns[:, None])[:, 0]
     # Candidates that belong to no class are suppressed across classes, as in the paper.
     groups = torch.zeros_like(columns) if candidates.columns is None else columns
-    keep = batched_nms(boxes, scores, groups, settings.NMS_THRESH)[: settings.TOP_K]
+    keep = _best(boxes, scores, groups, settings)
     masks = masks_over(maps[columns[keep]], boxes[keep]) if candidates.masks is None else candidates.masks[keep.cpu()]
     return Selected(boxes[keep].cpu(), scores[keep].cpu(), columns[keep].cpu(), masks.cpu())
+
+
+def best_candidates(candidates: Candidates, settings: CfgNode) -> Selected:
+    """`select_boxes` by "proposal_order", which needs no maps for candidates with columns and masks."""
+    assert candidates.columns is not None and candidates.masks is not None
+    keep = _best(candidates.boxes, candidates.scores, candidates.columns, settings)
+    return Selected(
+        *(field[keep] for field in (candidates.boxes, candidates.scores, candidates.columns, candidates.masks))
+    )
+
+
+def _best(boxes: Tensor, scores: Tensor, groups: Tensor, settings: CfgNode) -> Tensor:
+    return batched_nms(boxes, scores, groups, settings.NMS_THRESH)[: settings.TOP_K]
 
 
 def masks_over(planes: Tensor, boxes: Tensor) -> Tensor:

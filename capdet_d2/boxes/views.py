@@ -1,5 +1,6 @@
 """A photo with its maps, ready for boxes to be picked."""
 
+import copy
 from collections.abc import Callable
 from functools import cache
 
@@ -10,22 +11,36 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capdet_d2.boxes.selection import View
-from capdet_d2.encoders.vision import build_encoder
+from capdet_d2.encoders.vision import Parts, build_encoder
 from capdet_d2.maps import MapModel, affinity
+from capdet_d2.storage.stages import HOST
 
 
 class Viewer:
     def __init__(self, cfg: CfgNode, model: MapModel) -> None:
         self.model, self.encoder = model, build_encoder(cfg)
         self.encoders = [build_encoder(cfg, scale) for scale in cfg.CAPDET.MAPS.SCALES]
+        self.device, self.dtype = self.encoder.device, self.encoder.dtype
+
+    def on_host(self) -> "Viewer":
+        """One that needs no GPU for a stored grid, so that worker processes can use it."""
+        if self.device == HOST:
+            return self
+        own = copy.copy(self)
+        own.model, own.device, own.dtype = copy.deepcopy(self.model).cpu(), HOST, torch.float32
+        return own
 
     def patches(self, grid: Tensor) -> Tensor:
         """What the map model reads, [N, D], from a feature grid [rows, columns, channels]."""
-        return self.model.standardise(self.encoder.split(grid).patches.flatten(0, 1)).to(self.encoder.dtype)
+        return self.model.standardise(self.encoder.split(grid).patches.flatten(0, 1)).to(self.dtype)
 
     def autocast(self) -> torch.autocast:
-        enabled = self.encoder.dtype == torch.bfloat16
-        return torch.autocast(self.encoder.device.type, dtype=torch.bfloat16, enabled=enabled)
+        return torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+    def parts(self, grid: Tensor) -> Parts:
+        """With the patches standardised."""
+        parts = self.encoder.split(grid)
+        return parts._replace(patches=self.model.standardise(parts.patches))
 
     @torch.no_grad()
     def view(
@@ -40,7 +55,7 @@ class Viewer:
         levels, decode = [], cache(decode)
         for encoder in self.encoders:
             is_stored = encoder.patches == self.encoder.patches
-            scaled = grid if is_stored else encoder(encoder.pixels(decode(), size)[None])[0][0]
+            scaled = grid if is_stored else encoder(encoder.pixels(decode(), size)[None])[0][0].to(self.device)
             patches = self.patches(scaled)
             with self.autocast():
                 levels.append(draw(patches, affinity.alike(patches)).T.reshape(-1, *scaled.shape[:2]))
@@ -48,6 +63,4 @@ class Viewer:
         if len(levels) > 1 and len(levels[0]):
             levels = [F.interpolate(level[None], finest, mode="bilinear")[0] for level in levels]
         maps = torch.stack(levels).mean(0) if len(levels[0]) else levels[0]
-        parts = self.encoder.split(grid)
-        parts = parts._replace(patches=self.model.standardise(parts.patches))
-        return View(file_name, decode, size, parts, maps, self.encoder.dtype)
+        return View(file_name, decode, size, self.parts(grid), maps, self.dtype)

@@ -14,9 +14,7 @@ from detectron2.structures import Instances
 from detectron2.utils import comm
 from torch import Tensor, nn
 
-from capdet_d2.config import for_prediction
 from capdet_d2.encoders.store import FeatureStore, PhotoSource, photos_that_fit
-from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.engine.agreement import class_sample, measure_agreement, mirrored_sample
 from capdet_d2.engine.thresholds import LOWEST, measure_classes
 from capdet_d2.inference.detector import Detector
@@ -58,10 +56,11 @@ def describe_classes(prepared: Prepared) -> list[ClassInfo]:
 def calibrate(cfg: CfgNode, model: nn.Module, prepared: Prepared, in_mirror: bool = True) -> list[ClassInfo]:
     """Shows the model what each class usually looks like, and then measures it."""
     with prepared.timings.measure("thresholds"):
+        info = RunInfo("", classes=describe_classes(prepared))
         for part in model.modules():
             if isinstance(part, Familiarity):
-                part.fit(_usual_looks(cfg, prepared, part.directions.shape[1]))
-        detector = Detector(cfg, RunInfo("", classes=describe_classes(prepared)), model.state_dict())
+                part.fit(_usual_looks(Detector(cfg, info, model.state_dict()), prepared, part.directions.shape[1]))
+        detector = Detector(cfg, info, model.state_dict())
         held_out = [prepared.dicts[index] for index in np.flatnonzero(prepared.held_out)]
         found = _detect_stored(detector, prepared, held_out)
         measured = measure_classes(found, held_out, prepared.labelled.labels[prepared.held_out])
@@ -77,10 +76,10 @@ def calibrate(cfg: CfgNode, model: nn.Module, prepared: Prepared, in_mirror: boo
         return [replace(entry, **own._asdict()) for entry, own in zip(classes, agreed, strict=True)]
 
 
-def _usual_looks(cfg: CfgNode, prepared: Prepared, width: int) -> list[Tensor]:
+def _usual_looks(detector: Detector, prepared: Prepared, width: int) -> list[Tensor]:
     """For each class, the first `width` features under some of its boxes."""
     photos = class_sample(list(chain(*prepared.teaching())), len(prepared.classes), FAMILIAR_PHOTOS)
-    store = prediction_store(for_prediction(cfg), prepared, photos)
+    store = prediction_store(detector, prepared, photos)
     pooled, labels = [torch.zeros(0, width)], []
     for number in own_share(range(len(photos))):
         photo, grid = photos[number], store.grid(number)[..., :width]
@@ -92,10 +91,10 @@ def _usual_looks(cfg: CfgNode, prepared: Prepared, width: int) -> list[Tensor]:
     return [looks[owners == label] for label in range(len(prepared.classes))]
 
 
-def prediction_store(cfg: CfgNode, prepared: Prepared, photos: Sequence[Dict]) -> FeatureStore:
-    """The features of `photos`, which are dataset dicts, by a `cfg` for prediction."""
-    encoder = build_encoder(cfg)
-    capacity = photos_that_fit(encoder, cfg.CAPDET.ENCODER.STORE_GB)
+def prediction_store(detector: Detector, prepared: Prepared, photos: Sequence[Dict]) -> FeatureStore:
+    """The features of `photos`, which are dataset dicts, as the detector's own encoder gives them."""
+    encoder = detector.encoder
+    capacity = photos_that_fit(encoder, detector.cfg.CAPDET.ENCODER.STORE_GB)
     paths, digests = [Path(photo["file_name"]) for photo in photos], [photo["digest"] for photo in photos]
     store = FeatureStore("features", encoder, paths, digests, capacity=capacity, timings=prepared.timings)
     store.entries.fill()
@@ -105,7 +104,7 @@ def prediction_store(cfg: CfgNode, prepared: Prepared, photos: Sequence[Dict]) -
 def _detect_stored(detector: Detector, prepared: Prepared, photos: Sequence[Dict]) -> list[Instances]:
     if not reads_features(detector.cfg):
         return _detect("thresholds", detector, [Path(photo["file_name"]) for photo in photos])
-    store, share = prediction_store(detector.cfg, prepared, photos), own_share(range(len(photos)))
+    store, share = prediction_store(detector, prepared, photos), own_share(range(len(photos)))
     sizes = [(photos[number]["width"], photos[number]["height"]) for number in share]
     return gather_shares(list(map(as_instances, detector.detect_stored(map(store.grid, share), sizes, LOWEST))))
 

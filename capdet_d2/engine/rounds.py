@@ -16,7 +16,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 
-from capdet_d2.encoders.store import batch_size
+from capdet_d2.encoders.store import sorted_batches
 from capdet_d2.engine.keys import settings_digest
 from capdet_d2.engine.measuring import describe_classes, prediction_store
 from capdet_d2.inference.detector import Detector
@@ -89,7 +89,7 @@ def _relabelled(prepared: Prepared, indices: list[int], early: Stage) -> Prepare
 
 def _detections(detector: Detector, prepared: Prepared, photos: list[dict[str, Any]], key: str) -> PhotoStage:
     """Among the classes that each photo may hold."""
-    store = prediction_store(detector.cfg, prepared, photos)
+    store = prediction_store(detector, prepared, photos)
 
     def detect(numbers: list[int]) -> list[Record]:
         allowed = torch.zeros(len(numbers), len(prepared.classes), dtype=torch.bool)
@@ -101,7 +101,7 @@ def _detections(detector: Detector, prepared: Prepared, photos: list[dict[str, A
 
     keys = [digest(photo["digest"], photo["present"], photo["doubtful"]) for photo in photos]
     stage = Stage("relabelling", 1, key, store.key, FLOOR, timings=prepared.timings)
-    return PhotoStage(stage, keys, lambda number: number, detect, batch_size=batch_size(store.encoder.device))
+    return PhotoStage(stage, keys, lambda number: number, detect, **sorted_batches(store.encoder.device))
 
 
 def _as_record(objects: Objects) -> Record:

@@ -16,14 +16,19 @@ from torch import nn
 import capdet_d2.modeling  # noqa: F401  (registers the parts)
 from capdet_d2.config import with_capdet_settings
 from capdet_d2.data.datasets import dataset_dicts
+from capdet_d2.encoders.trained import trainable_weights
+from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.engine.checkpoints import SafeCheckpointer
 from capdet_d2.engine.evaluator import MatchedEvaluator
+from capdet_d2.engine.fresh_views import fresh_views
 from capdet_d2.engine.mapper import PseudoGTMapper
 from capdet_d2.engine.optimizers import build_optimizer
+from capdet_d2.engine.replay import ReplayingTrainer
 from capdet_d2.engine.rounds import after_early_rounds, has_rounds
 from capdet_d2.engine.sampler import SimilarShapeSampler
 from capdet_d2.errors import CapdetError
-from capdet_d2.pipeline.lessons import Prepared
+from capdet_d2.pipeline.collages import has_fresh_views, view_zoom
+from capdet_d2.pipeline.lessons import Dicts, Prepared
 from capdet_d2.pipeline.photos import TrainingPhotos
 from capdet_d2.pipeline.prepare import prepare
 from capdet_d2.progress import progress_bar
@@ -40,7 +45,11 @@ class Trainer(DefaultTrainer):
     @staticmethod
     def prepare(cfg: CfgNode, photos: TrainingPhotos | None = None, **known: Any) -> Prepared:
         """As `prepare`, and then any early rounds."""
-        prepared = prepare(cfg, photos, for_rounds=has_rounds(with_capdet_settings(cfg)), **known)
+        cfg = with_capdet_settings(cfg)
+        encoder, layers = cfg.CAPDET.ENCODER, cfg.CAPDET.GPU.TRAINED_LAYERS
+        if has_fresh_views(cfg) and trainable_weights(build_encoder(cfg).source, layers):
+            encoder.TRAINED_LAYERS = encoder.TRAINED_LAYERS or layers
+        prepared = prepare(cfg, photos, for_rounds=has_rounds(cfg), **known)
         return after_early_rounds(prepared, EarlyTrainer.weights)
 
     def _build(self, cfg: CfgNode, prepared: Prepared) -> None:
@@ -49,17 +58,15 @@ class Trainer(DefaultTrainer):
         dicts = prepared.training_dicts()
         self.cfg = cfg = self.auto_scale_workers(_scheduled(cfg, prepared), comm.get_world_size())
         model = self.build_model(cfg)
+        if cfg.CAPDET.ENCODER.TRAINED_LAYERS and not has_fresh_views(cfg):
+            model.backbone.trained.requires_grad_(False)
         optimizer = self.build_optimizer(cfg, model)
         self.checkpointer = SafeCheckpointer(model, cfg.OUTPUT_DIR, trainer=weakref.proxy(self))
         # A resumed run goes on in a new order, so that it does not see the same first photos again.
         seed = comm.all_gather(max(cfg.SEED, 0) + sum(Path(self.checkpointer.get_checkpoint_file()).name.encode()))[0]
-        mapper = PseudoGTMapper(cfg, is_train=True, prepared={})
-        aspects = [entry["width"] / entry["height"] for entry in dicts]
-        sampler = SimilarShapeSampler(aspects, cfg.SOLVER.IMS_PER_BATCH // comm.get_world_size(), seed)
-        loader = build_detection_train_loader(cfg, mapper, dataset=dicts, sampler=sampler, aspect_ratio_grouping=False)
         devices = {} if torch.device(cfg.MODEL.DEVICE).type == "cuda" else {"device_ids": None}
         model = create_ddp_model(model, broadcast_buffers=False, **devices)
-        self._trainer = (AMPTrainer if cfg.SOLVER.AMP.ENABLED else SimpleTrainer)(model, loader, optimizer)
+        self._trainer = (_on_fresh_views if has_fresh_views(cfg) else _on_dicts)(cfg, dicts, model, optimizer, seed)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         self.iter, self.start_iter, self.max_iter = 0, 0, cfg.SOLVER.MAX_ITER
         self.register_hooks(self.build_hooks())
@@ -137,6 +144,28 @@ class EarlyTrainer(Trainer):
         trainer.resume_or_load(resume=False)
         trainer.train()
         return {name: value.cpu() for name, value in trainer.checkpointer.model.state_dict().items()}
+
+
+def _on_dicts(cfg: CfgNode, dicts: Dicts, model: nn.Module, optimizer: Any, seed: int) -> SimpleTrainer:
+    mapper = PseudoGTMapper(cfg, is_train=True, prepared={})
+    aspects = [entry["width"] / entry["height"] for entry in dicts]
+    sampler = SimilarShapeSampler(aspects, cfg.SOLVER.IMS_PER_BATCH // comm.get_world_size(), seed)
+    loader = build_detection_train_loader(cfg, mapper, dataset=dicts, sampler=sampler, aspect_ratio_grouping=False)
+    return (AMPTrainer if cfg.SOLVER.AMP.ENABLED else SimpleTrainer)(model, loader, optimizer)
+
+
+def _on_fresh_views(cfg: CfgNode, dicts: Dicts, model: nn.Module, optimizer: Any, seed: int) -> SimpleTrainer:
+    settings, encoder = cfg.CAPDET, build_encoder(cfg)
+    views = fresh_views(
+        dicts,
+        encoder,
+        batch_size=max(math.ceil(settings.GPU.IMS_PER_BATCH / comm.get_world_size()), 1),
+        zoom=view_zoom(cfg),
+        classes=cfg.MODEL.ROI_HEADS.NUM_CLASSES,
+        mask_size=settings.DENSE.MASK_SIZE if cfg.MODEL.MASK_ON else 0,
+        seed=seed * comm.get_world_size() + comm.get_rank(),
+    )
+    return ReplayingTrainer(model, views, optimizer, encoder.patch_size, cfg.SOLVER.MAX_ITER)
 
 
 def _has_no_traceback(record: logging.LogRecord) -> bool:

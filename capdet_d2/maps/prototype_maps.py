@@ -59,7 +59,8 @@ class PrototypeMaps(MapModel):
         return top_mean(self._giveaways(patches, words), TOP_SHARE).sigmoid()
 
     def _giveaways(self, patches: Tensor, words: Tensor) -> Tensor:
-        return F.linear(patches, self.giveaway.weight[words].to(patches.dtype)).float() + self.giveaway.bias[words]
+        weights = self.giveaway.weight[words].transpose(-1, -2).to(patches.dtype)
+        return (patches @ weights).float() + self.giveaway.bias[words].unsqueeze(-2)
 
     def _fit_giveaway(self, examples: Examples, steps: int) -> None:
         present = (examples.labels == PRESENT).float()
@@ -78,27 +79,26 @@ class PrototypeMaps(MapModel):
     def _patch_targets(self, examples: Examples) -> Tensor:
         """A class, the background or IGNORED for each of the examples' patches."""
         targets = torch.full((len(examples.patches),), self.classes, device=examples.device)
-        by_photo, classes = targets.split(examples.sizes.tolist()), targets.new_ones(self.classes) > 0
-        for index, patches, alike, present in examples.labelled("patch labels", classes):
-            maps = self.word_maps(patches, alike, present)
-            if index in examples.boxes:  # Inside a real box, a weak map is more likely the object than not.
-                maps = maps * examples.in_boxes(index, present)
-                maps = (maps / maps.amax(0).clamp(min=1e-6)) ** BOXED_POWER
-            best, which = maps.max(1)
-            by_photo[index][best >= BACKGROUND_BELOW] = IGNORED
-            by_photo[index][best > OBJECT_ABOVE] = present[which[best > OBJECT_ABOVE]]
+        for batch in examples.labelled("patch labels", targets.new_ones(self.classes) > 0):
+            maps = self.word_maps(batch.patches, batch.alike, batch.words)
+            boxed = maps * batch.in_boxes  # Inside a real box, a weak map is more likely the object than not.
+            boxed = (boxed / boxed.amax(1, keepdim=True).clamp(min=1e-6)) ** BOXED_POWER
+            best, which = boxed.where(batch.is_boxed, maps).max(2)
+            otherwise = torch.where(best >= BACKGROUND_BELOW, IGNORED, self.classes)
+            targets[batch.rows] = batch.words.gather(1, which).where(best > OBJECT_ABOVE, otherwise)
         return targets
 
     def _fit_classifier(self, examples: Examples, targets: Tensor, steps: int) -> None:
         photo_of = torch.repeat_interleave(examples.sizes)
-        weights = torch.ones(len(examples), device=examples.device)
+        weights, owners = torch.ones(len(examples)), photo_of.cpu()
         weights[list(examples.boxes)] = BOXED_WEIGHT
-        chances = (_balanced_chances(targets, photo_of, self.classes) * weights[photo_of]).cumsum(0)
+        # On the host, since sums of a million chances need float64, which Apple's GPUs lack.
+        chances = (_balanced_chances(targets.cpu(), owners, self.classes) * weights[owners]).cumsum(0)
         doubtful = F.pad(examples.labels[:, : self.classes] == DOUBTFUL, (0, 1))
         optimizer = torch.optim.AdamW(self.classifier.parameters(), lr=3e-3, weight_decay=0.05)
         for _ in _descend("class maps", optimizer, steps):
-            draws = chances[-1] * torch.rand(1024, dtype=chances.dtype, device=chances.device)
-            chosen = torch.searchsorted(chances, draws, right=True)
+            draws = chances[-1] * torch.rand(1024, dtype=chances.dtype)
+            chosen = torch.searchsorted(chances, draws, right=True).to(examples.device, non_blocking=targets.is_cuda)
             with examples.autocast():
                 logits = self.classifier(F.dropout(examples.patches[chosen].to(examples.dtype), DROPOUT)).float()
             F.cross_entropy(logits.masked_fill(doubtful[photo_of[chosen]], -torch.inf), targets[chosen]).backward()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capdet_d2.config import with_capdet_settings
+from capdet_d2.encoders.trained import TrainedLayers
 from capdet_d2.encoders.vision import CELL, VisionEncoder, build_encoder
 from capdet_d2.errors import CapdetError
 from capdet_d2.maps import MapModel, affinity
@@ -27,7 +28,7 @@ class CAMBackbone(Backbone):
 
     It outputs "features" and the encoder's own "patches" at stride 16, and each cell's "likeness" and "binding" with
     every other. With a `map_model` it also outputs the class "maps", and "presence" [B, C, 1, 1].
-    Neither the encoder nor the map model is trained, or part of a checkpoint.
+    Neither the encoder nor the map model is trained, or part of a checkpoint, but for changes to `trained_layers`.
     """
 
     pixel_mean: Tensor
@@ -39,6 +40,7 @@ class CAMBackbone(Backbone):
         *,
         encoder: VisionEncoder,
         map_model: MapModel | None = None,
+        trained_layers: int = 0,
         channels: int = 128,
         blocks: int = 3,
         dropout: float = 0.0,
@@ -48,6 +50,8 @@ class CAMBackbone(Backbone):
     ) -> None:
         super().__init__()
         self.encoder = encoder
+        self.trained = TrainedLayers(encoder, trained_layers) if trained_layers else None
+        self.register_load_state_dict_post_hook(CAMBackbone._renew_encoder)
         self._frozen = [map_model.to(encoder.device)] if map_model else []  # A list hides it from nn.Module.
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(3, 1, 1), persistent=False)
         self.register_buffer("pixel_std", torch.tensor(pixel_std).view(3, 1, 1), persistent=False)
@@ -67,6 +71,7 @@ class CAMBackbone(Backbone):
         return {
             "encoder": build_encoder(cfg),
             "map_model": MapModel.from_record(read_stored(Path(weights))) if weights else None,
+            "trained_layers": cfg.CAPDET.ENCODER.TRAINED_LAYERS,
             "channels": neck.CHANNELS,
             "blocks": neck.BLOCKS,
             "dropout": neck.DROPOUT,
@@ -82,6 +87,22 @@ class CAMBackbone(Backbone):
     @property
     def size_divisibility(self) -> int:
         return CELL
+
+    def train(self, mode: bool = True) -> Self:
+        if self.training and not mode:
+            self._renew_encoder()
+        return super().train(mode)
+
+    def _renew_encoder(self, *_: object) -> None:
+        if self.trained is not None:
+            self.encoder = self.trained.encoder()
+
+    def encode_views(self, pixels: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The encoder's own input [B, 3, H, W] -> features [B, D, rows, columns] to train on, and any loss on them."""
+        if self.trained is None:
+            return self.encoder(pixels)[0].permute(0, 3, 1, 2), {}
+        grids, drift = self.trained(pixels)
+        return grids.permute(0, 3, 1, 2), {"loss_drift": drift}
 
     def encode(self, images: Tensor) -> Tensor:
         """Normalised pixels -> the features that the store would hold."""

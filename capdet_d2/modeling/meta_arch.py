@@ -20,6 +20,7 @@ from capdet_d2.modeling.predictor import FactorizedOutputLayers
 class StoredFeatureRCNN(GeneralizedRCNN):
     """Each input has "features" [D, rows, columns], whose boxes count 16 pixels a cell, or a usual "image".
 
+    In training, all may instead have "pixels" of one shape, as the encoder takes them.
     It needs the CAM backbone, and computes in the encoder's precision. A `map_loss` also reads "captions".
     """
 
@@ -47,6 +48,9 @@ class StoredFeatureRCNN(GeneralizedRCNN):
 
     def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
         with self._autocast():
+            if "pixels" in batched_inputs[0]:
+                grids, losses = self.backbone.encode_views(torch.stack([view["pixels"] for view in batched_inputs]))
+                return losses | super().forward([view | {"batch": grids} for view in batched_inputs])
             if not self.training or self.map_loss is None:
                 return super().forward(batched_inputs)
             # GeneralizedRCNN keeps the backbone's output to itself.
@@ -65,6 +69,8 @@ class StoredFeatureRCNN(GeneralizedRCNN):
         return torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=enabled)
 
     def preprocess_image(self, batched_inputs: list[dict[str, Any]]) -> ImageList:
+        if "batch" in batched_inputs[0]:
+            return ImageList(batched_inputs[0]["batch"], [view["instances"].image_size for view in batched_inputs])
         grids, sizes = [], []
         for photo in batched_inputs:
             if "features" in photo:

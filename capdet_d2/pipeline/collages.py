@@ -1,5 +1,6 @@
 """Other views of the training photos: mirrored, at other scales, and four to a picture."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
+from detectron2.config import CfgNode
 from PIL import Image
 
 from capdet_d2.boxes.outlines import box_outline
@@ -87,6 +89,20 @@ class Collage:
         return placed
 
 
+def has_fresh_views(cfg: CfgNode) -> bool:
+    """Whether each step draws and encodes views of its own. That takes a GPU, and a model that works on batches."""
+    model, settings = cfg.MODEL, cfg.CAPDET
+    parts = model.META_ARCHITECTURE, model.PROPOSAL_GENERATOR.NAME, model.ROI_HEADS.NAME
+    is_dense = parts == ("StoredFeatureRCNN", "DenseProposals", "FactorizedDenseHeads")
+    is_wanted = settings.GPU.FRESH_VIEWS and settings.VIEWS.PER_PHOTO and not settings.TRIPLET.JOINT_WEIGHT
+    return bool(is_dense and is_wanted and model.DEVICE.startswith("cuda"))
+
+
+def view_zoom(cfg: CfgNode) -> float:
+    """Views show things as large as prediction will."""
+    return math.sqrt(max(cfg.CAPDET.ENCODER.TEST_PATCHES / cfg.CAPDET.ENCODER.PATCHES, 1))
+
+
 def draw_collages(photos: Sequence[Dict], sizes: Sequence[tuple[int, int]], turn: int, zoom: float) -> list[Collage]:
     """A view of each photo, of `sizes`, that shows things about `zoom` times as large. Even turns join four photos.
 
@@ -97,18 +113,25 @@ def draw_collages(photos: Sequence[Dict], sizes: Sequence[tuple[int, int]], turn
     collages = {}
     for place, index in enumerate(ring):
         rng = Random(digest(photos[index]["digest"], turn))
-        if turn % 2:
-            slots, octaves = [WHOLE], (0.0, 0.5)
-        else:
-            x, y = rng.uniform(0.3, 0.7), rng.uniform(0.3, 0.7)
-            slots, octaves = [(0, 0, x, y), (x, 0, 1, y), (0, y, x, 1), (x, y, 1, 1)], (-1.0, 0.0)
-        pieces = []
-        for step, slot in enumerate(slots):
-            photo, scale = photos[ring[(place + step) % len(ring)]], zoom * 2 ** rng.uniform(*octaves)
-            window = _window(photo, slot, sizes[index], scale, rng)
-            pieces.append(Piece(photo, window, slot, mirrored=turn == 1 or rng.random() < 0.5))
-        collages[index] = Collage(pieces, sizes[index])
+        group = [photos[ring[(place + step) % len(ring)]] for step in range(1 if turn % 2 else 4)]
+        collages[index] = Collage(draw_pieces(group, sizes[index], zoom, rng, mirrored=turn == 1), sizes[index])
     return [collages[index] for index in range(len(photos))]
+
+
+def draw_pieces(
+    photos: Sequence[Dict], size: tuple[int, int], zoom: float, rng: Random, mirrored: bool = False
+) -> list[Piece]:
+    """One photo enlarged, or four around a random corner. Unless all are to be `mirrored`, about half are."""
+    if len(photos) == 1:
+        slots, octaves = [WHOLE], (0.0, 0.5)
+    else:
+        x, y = rng.uniform(0.3, 0.7), rng.uniform(0.3, 0.7)
+        slots, octaves = [(0, 0, x, y), (x, 0, 1, y), (0, y, x, 1), (x, y, 1, 1)], (-1.0, 0.0)
+    pieces = []
+    for photo, slot in zip(photos, slots, strict=True):
+        window = _window(photo, slot, size, zoom * 2 ** rng.uniform(*octaves), rng)
+        pieces.append(Piece(photo, window, slot, mirrored or rng.random() < 0.5))
+    return pieces
 
 
 def _window(photo: Dict, slot: Window, size: tuple[int, int], scale: float, rng: Random) -> Window:

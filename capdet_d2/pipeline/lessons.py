@@ -1,6 +1,5 @@
 """What a round of training learns from: each photo's boxes and labels, and other pictures of the photos."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +9,8 @@ import numpy as np
 from detectron2.config import CfgNode
 
 from capdet_d2.encoders.store import FeatureStore, photos_that_fit
+from capdet_d2.encoders.trained import starting_encoder
+from capdet_d2.pipeline.collages import has_fresh_views, view_zoom
 from capdet_d2.pipeline.knowledge import Knowledge, is_misled, without_misled
 from capdet_d2.pipeline.photos import TrainingPhotos
 from capdet_d2.pipeline.views import Pictures, draw_views
@@ -47,12 +48,20 @@ class Prepared:
         train = self.cfg.CAPDET.TRAIN
         if self.cfg.SOLVER.MAX_ITER:
             return self.cfg.SOLVER.MAX_ITER
-        return max(round(train.EPOCHS * len(self.training_dicts()) / batch_size), train.MIN_STEPS)
+        if has_fresh_views(self.cfg):  # As many as with stored views.
+            views, photos = self.cfg.CAPDET.VIEWS, len(self._teachers)
+            pictures = photos + len(self.tiles) + min(max(views.PER_PHOTO * photos, views.FEWEST), views.MOST)
+        else:
+            pictures = len(self.training_dicts())
+        return max(round(train.EPOCHS * pictures / batch_size), train.MIN_STEPS)
 
     def training_dicts(self) -> Dicts:
         captioned, boxed = self.teaching()
         repeats = self.cfg.CAPDET.TRAIN.BOXED_REPEATS if captioned else 1
         others, of_boxed = self._views
+        if has_fresh_views(self.cfg):
+            wanted = round(BOXED_SHARE / (1 - BOXED_SHARE) * (len(self.dicts) - len(boxed)) / max(len(boxed), 1))
+            return captioned + others + boxed * min(max(wanted, 1), VIEWS_A_BOXED_PHOTO)
         view_repeats = min(
             max(round(BOXED_SHARE * len(others) / max((1 - BOXED_SHARE) * len(of_boxed), 1)), 1), repeats
         )
@@ -88,13 +97,13 @@ class Prepared:
 
         A photo's partners in a view depend neither on the round nor on corrections, so each view is encoded once.
         """
-        settings, encoder = self.cfg.CAPDET, self.store.encoder
+        settings, encoder = self.cfg.CAPDET, starting_encoder(self.cfg)
         tiles = [own for own in self.tiles if not any(is_misled(box, self.overruled) for box in own["annotations"])]
-        if not settings.VIEWS.PER_PHOTO:
+        if not settings.VIEWS.PER_PHOTO or has_fresh_views(self.cfg):
             return tiles, []
         room = photos_that_fit(encoder, settings.ENCODER.STORE_GB) - len(self.store) - len(self.tiles)
         pictures = Pictures(encoder, max(room, 0), self.timings)
-        zoom = math.sqrt(max(settings.ENCODER.TEST_PATCHES / settings.ENCODER.PATCHES, 1))
+        zoom = view_zoom(self.cfg)
         captioned, boxed = self.teaching()
         fewest = min(settings.VIEWS.FEWEST, VIEWS_A_BOXED_PHOTO * len(boxed)) if captioned else settings.VIEWS.FEWEST
         count = min(max(settings.VIEWS.PER_PHOTO * len(boxed), fewest), settings.VIEWS.MOST)

@@ -10,7 +10,7 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from capdet_d2.boxes.selection import Candidates, Selected, View, select_boxes
+from capdet_d2.boxes.selection import Selected, View, best_candidates, select_boxes
 from capdet_d2.boxes.views import Viewer
 from capdet_d2.config import settings_key
 from capdet_d2.encoders.store import FeatureStore, PhotoSource, decode
@@ -24,7 +24,7 @@ from capdet_d2.pipeline.segments import SegmentTeacher
 from capdet_d2.pipeline.words import Labelled
 from capdet_d2.storage.files import digest, file_digest
 from capdet_d2.storage.records import Record
-from capdet_d2.storage.stages import PhotoStage, Stage, Timings
+from capdet_d2.storage.stages import HOST, PhotoStage, Stage, Timings
 
 
 class Loaded(NamedTuple):
@@ -51,17 +51,16 @@ class Loaded(NamedTuple):
         return viewer.view(self.name, lambda: decode(self.source)[0], self.size, self.grid, draw)
 
 
-def find_boxes(
-    viewer: Viewer,
-    settings: CfgNode,
-    loaded: Loaded,
-    labels: np.ndarray,
-    propose: Callable[[Tensor], Candidates] | None = None,
-) -> Record:
+def find_boxes(viewer: Viewer, settings: CfgNode, loaded: Loaded, labels: np.ndarray) -> Record:
     """The photo's `labels`, and the "boxes" in shares, "scores", "classes" and "masks" for them, best first."""
-    classes, found = torch.from_numpy(np.flatnonzero((labels == PRESENT) | settings.ALL_CLASSES)), Selected.empty()
-    if len(classes) and not loaded.has_real_boxes:
-        found = select_boxes(loaded.view(viewer, classes), settings, propose(classes) if propose else None)
+    if loaded.has_real_boxes:
+        return _record(labels, settings, lambda _: Selected.empty())
+    return _record(labels, settings, lambda classes: select_boxes(loaded.view(viewer, classes), settings))
+
+
+def _record(labels: np.ndarray, settings: CfgNode, select: Callable[[Tensor], Selected]) -> Record:
+    classes = torch.from_numpy(np.flatnonzero((labels == PRESENT) | settings.ALL_CLASSES))
+    found = select(classes) if len(classes) else Selected.empty()
     own = {"boxes": found.boxes, "scores": found.scores, "classes": classes[found.columns], "masks": found.masks}
     return own | {"labels": torch.from_numpy(labels)}
 
@@ -84,17 +83,18 @@ def pseudo_box_stage(
 ) -> PhotoStage:
     """For the photos at `indices`. Real boxes play no part, so that they can judge the result."""
     settings, use_photo, strength = cfg.CAPDET.BOXES, cfg.CAPDET.LABELS.USE_PHOTO, labelled.mentions.strength
+    host = viewer.on_host()  # Maps are cut and boxes picked in many small steps, which suit a GPU badly.
 
     def load(index: int) -> Loaded:
         photo = photos.entries[index].photo
-        pixels = partial(store.photo, index), (photo.width, photo.height), store.grid(index)
+        pixels = partial(store.photo, index), (photo.width, photo.height), store.grid(index, device=HOST)
         return Loaded(photo.file_name, *pixels, False, labelled.labels[index], strength[index] if use_photo else None)
 
     def look(index: int) -> tuple[np.ndarray, View | None]:
         loaded = load(index)
-        labels = loaded.settled_labels(viewer)
+        labels = loaded.settled_labels(host)
         classes = torch.from_numpy(np.flatnonzero(labels == PRESENT))
-        return labels, loaded.view(viewer, classes) if len(classes) else None
+        return labels, loaded.view(host, classes) if len(classes) else None
 
     words = digest(np.ascontiguousarray(strength).tobytes(), strength.shape)
     looks = (
@@ -109,21 +109,22 @@ def pseudo_box_stage(
     if settings.PROPOSALS == "segments" and indices:
         if settings.ALL_CLASSES:
             raise CapdetError("Segments are chosen by each photo's labels. Set CAPDET.BOXES.ALL_CLASSES to false.")
-        teacher = SegmentTeacher(cfg, store, indices, look, labelled.labels == PRESENT, looks, timings)
+        teacher = SegmentTeacher(cfg, store, viewer, indices, look, labelled.labels == PRESENT, looks, timings)
 
-    def find(index: int, loaded: Loaded) -> Record:
-        if teacher:
-            return find_boxes(viewer, settings, loaded, *teacher.advice(index))
-        return find_boxes(viewer, settings, loaded, loaded.settled_labels(viewer))
+    def find(number: int) -> Record:
+        index = indices[number]
+        if not teacher:
+            loaded = load(index)
+            return find_boxes(host, settings, loaded, loaded.settled_labels(host))
+        labels, propose = teacher.advice(index)
+        if settings.CRITERION == "proposal_order":
+            return _record(labels, settings, lambda classes: best_candidates(propose(classes), settings))
+        view = partial(load(index).view, host)
+        return _record(labels, settings, lambda classes: select_boxes(view(classes), settings, propose(classes)))
 
     files = [file_digest(Path(name)) for name in (settings.PROPOSAL_FILE, settings.EDGE_MODEL) if name]
     sources = settings_key(settings, "SURE_ABOVE"), files, teacher and teacher.key
     stage = Stage("pseudo boxes", 4, looks, labelled.key, sources, timings=timings)
     # The same file may be there twice, with other captions.
     keys = [digest(index, photos.entries[index].digest) for index in indices]
-    return PhotoStage(
-        stage,
-        keys,
-        lambda number: (indices[number], load(indices[number])),
-        lambda batch: [find(*own) for own in batch],
-    )
+    return PhotoStage(stage, keys, find, list, device=viewer.device, is_heavy=True)

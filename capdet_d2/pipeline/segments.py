@@ -1,6 +1,7 @@
 """The stages that segment the training photos, and learn from all of them which segments are the objects."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,17 +9,19 @@ from detectron2.config import CfgNode
 from torch import Tensor
 
 from capdet_d2.boxes.selection import Candidates, View, masks_over
+from capdet_d2.boxes.views import Viewer
 from capdet_d2.config import settings_key
-from capdet_d2.encoders.store import FeatureStore
+from capdet_d2.encoders.store import FeatureStore, batch_size
 from capdet_d2.labels import PRESENT
 from capdet_d2.maps.examples import cover
 from capdet_d2.pipeline.photos import TrainingPhotos
-from capdet_d2.segments.candidates import Segmented
+from capdet_d2.segments.candidates import Mapped, Segmented
 from capdet_d2.segments.judge import Judge
 from capdet_d2.segments.segmenter import Segmenter, build_segmenter
 from capdet_d2.storage.files import digest
 from capdet_d2.storage.records import Record
 from capdet_d2.storage.stages import PhotoStage, Stage, Timings
+from capdet_d2.workers import Spread, spread_for
 
 MOST_OUTLINED = 300  # Photos whose real boxes get masks. They are enough to teach the head's.
 
@@ -32,16 +35,22 @@ def _embeddings(
         Stage("outlines", 1, segmenter.identity, timings=timings),
         [store.entries.photo_keys[index] for index in indices],
         lambda number: segmenter.pixels(store.photo(indices[number])),
-        lambda batch: [segmenter.embed(pixels) for pixels in batch],
+        segmenter.embed,
+        **_in_batches(segmenter),
         capacity=int(cfg.CAPDET.ENCODER.STORE_GB * 1e9 / segmenter.embedding_bytes),
     )
     embeddings.fill()
     return segmenter, embeddings
 
 
+def _in_batches(segmenter: Segmenter) -> dict[str, Any]:
+    return {"batch_size": batch_size(segmenter.device), "device": segmenter.device, "start": lambda: segmenter.model}
+
+
 class SegmentTeacher:
     """Candidates for the photos at `indices`. `look(index)` gives a photo's labels, and its view with their maps.
 
+    It may run in a worker process, while the `viewer` serves the store's device.
     `mentioned` [photos, classes] flags the captions' labels, and `key` covers all that `look` depends on.
     """
 
@@ -49,6 +58,7 @@ class SegmentTeacher:
         self,
         cfg: CfgNode,
         store: FeatureStore,
+        viewer: Viewer,
         indices: Sequence[int],
         look: Callable[[int], tuple[np.ndarray, View | None]],
         mentioned: np.ndarray,
@@ -59,24 +69,34 @@ class SegmentTeacher:
         self.numbers = {index: number for number, index in enumerate(indices)}
         segmenter, embeddings = _embeddings(cfg, store, indices, timings)
 
-        def segment(number: int) -> Record:
+        def load(number: int) -> tuple[int, np.ndarray, Mapped | None]:
             labels, view = look(indices[number])
-            found = Segmented.of(view, settings, segmenter, embeddings[number]).to_record() if view else {}
-            return found | {"labels": torch.from_numpy(labels)}
+            return number, labels, Mapped.of(view, settings) if view else None
+
+        def segment(batch: list[tuple[int, np.ndarray, Mapped | None]]) -> list[Record]:
+            records = {number: {"labels": torch.from_numpy(labels)} for number, labels, _ in batch}
+            if mapped := {number: own for number, _, own in batch if own}:
+                parts = (viewer.parts(store.grid(indices[number])) for number in mapped)
+                inputs = list(mapped.values()), parts, [embeddings[number] for number in mapped]
+                for number, own in zip(
+                    mapped, Segmented.of(*inputs, segmenter, settings.SEGMENTER.PROMPTS), strict=True
+                ):
+                    records[number] |= own.to_record()
+            return list(records.values())
 
         outlining = settings.CUT_BELOW, settings_key(settings.OUTLINES), settings.SEGMENTER.PROMPTS
         stage = Stage("segments", 1, embeddings.stage.key, key, outlining, timings=timings)
         keys = [digest(index, store.entries.photo_keys[index]) for index in indices]
-        self.found = PhotoStage(stage, keys, lambda number: number, lambda batch: list(map(segment, batch)))
+        self.found = PhotoStage(stage, keys, load, segment, is_heavy=True, **_in_batches(segmenter))
         self.found.fill()
 
         most = cfg.CAPDET.MAPS.MAX_PHOTOS
         chosen = cover([np.flatnonzero(column) for column in mentioned[indices].T], np.arange(len(indices)), most)
         learned = Stage("segment ranking", 1, stage.key, keys, most, timings=timings)
-        record = learned.once(lambda: self._learn(chosen.tolist()))
+        record = learned.once(lambda: self._learn(chosen.tolist(), spread_for(segmenter.device)))
         self.key, self.judge = learned.key, Judge(**record) if record else None
 
-    def _learn(self, numbers: list[int]) -> Record:
+    def _learn(self, numbers: list[int], spread: Spread) -> Record:
         examples = []
         for number in numbers:
             record = self.found[number]
@@ -85,7 +105,7 @@ class SegmentTeacher:
         if not examples:
             return {}
         photos, kept, labels = zip(*examples, strict=True)
-        return Judge.fit(photos, kept, torch.stack(labels))._asdict()
+        return Judge.fit(photos, kept, torch.stack(labels), spread)._asdict()
 
     def advice(self, index: int) -> tuple[np.ndarray, Callable[[Tensor], Candidates]]:
         """The photo's labels as they were settled, and a function that gives the candidates for its classes."""
@@ -112,11 +132,13 @@ def outline_real_boxes(
 
     def outline(number: int) -> Record:
         boxes = entries[indices[number]].box_shares()
-        logits, quality = segmenter.outline(embeddings[number], boxes.new_zeros(0, 2), boxes)
+        (logits,), (quality,) = segmenter.outline(segmenter.unpacked([embeddings[number]]), boxes[None])
         best = logits[torch.arange(len(boxes)), quality.argmax(1)]
         return {"masks": masks_over((best > 0).float().cpu(), boxes)}
 
     keys = [digest(entries[index].digest, entries[index].box_shares().tolist()) for index in indices]
     stage = Stage("masks", 1, embeddings.stage.key, timings=timings)
-    masks = PhotoStage(stage, keys, lambda number: number, lambda batch: list(map(outline, batch)))
+    masks = PhotoStage(
+        stage, keys, lambda number: number, lambda batch: list(map(outline, batch)), start=lambda: segmenter.model
+    )
     return dict(zip(indices, masks.collect(lambda _, record: record["masks"]), strict=True))

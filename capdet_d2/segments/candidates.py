@@ -1,5 +1,6 @@
 """A photo's segments and its maps' own objects, as candidates for its pseudo boxes."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,8 +9,9 @@ from torch import Tensor
 
 from capdet_d2.boxes.instances import Outlining
 from capdet_d2.boxes.selection import PROPOSAL_REGISTRY, Candidates, View, masks_over, object_candidates
+from capdet_d2.encoders.vision import Parts
 from capdet_d2.segments.distinct import Segments
-from capdet_d2.segments.prompts import ask
+from capdet_d2.segments.prompts import Questions, ask
 from capdet_d2.segments.ranking import Described, describe
 from capdet_d2.segments.segmenter import Segmenter, build_segmenter
 from capdet_d2.storage.records import Record
@@ -17,6 +19,21 @@ from capdet_d2.storage.records import Record
 MAP_OBJECT_WEIGHT = 0.15  # They stand in for things without an outline, such as a scratch or a line of text.
 LEAST_SHARE = 0.05  # Of the best score of the same class.
 MARGIN = 0.04  # A mask loses its thin ends, and people leave some room around what they box.
+
+
+class Mapped(NamedTuple):
+    """What a photo's maps say before the segmenter is asked. It is small, and on the host."""
+
+    maps: Tensor
+    objects: Candidates
+    questions: Questions
+
+    @classmethod
+    def of(cls, view: View, settings: CfgNode) -> "Mapped":
+        objects = object_candidates(view, Outlining.hedged(settings))
+        plain = object_candidates(view, Outlining.plain(settings))
+        questions = Questions.of(view.maps, plain.boxes[plain.scores.argsort(descending=True)], view.parts)
+        return cls(view.maps.cpu(), objects, Questions(*(field.cpu() for field in questions)))
 
 
 class Segmented(NamedTuple):
@@ -27,17 +44,25 @@ class Segmented(NamedTuple):
     objects: Candidates
 
     @classmethod
-    def of(cls, view: View, settings: CfgNode, segmenter: Segmenter, embedding: Record) -> "Segmented":
-        objects = object_candidates(view, Outlining.hedged(settings))
-        plain = object_candidates(view, Outlining.plain(settings))
-        prompts = plain.boxes[plain.scores.argsort(descending=True)]
-        segments = Segments.of(ask(segmenter, embedding, view.maps, prompts, view.parts, settings.SEGMENTER.PROMPTS))
-        return cls(segments, describe(segments, view, objects) if len(segments.masks) else None, objects)
+    def of(
+        cls,
+        photos: Sequence[Mapped],
+        parts: Iterable[Parts],
+        embeddings: Sequence[Record],
+        segmenter: Segmenter,
+        most: int,
+    ) -> Iterator["Segmented"]:
+        """One for each of a batch's photos, on the segmenter's device. `most` is as for `ask`."""
+        answers = ask(segmenter, segmenter.unpacked(embeddings), [own.questions for own in photos], most)
+        for own, features, outlines in zip(photos, parts, answers, strict=True):
+            segments = Segments.of(outlines)
+            described = describe(segments, features, own.maps, own.objects) if len(segments.masks) else None
+            yield cls(segments, described, own.objects)
 
     def to_record(self) -> Record:
         parts = {"segments": self.segments.to_record(), "objects": self.objects._asdict()}
         parts["described"] = self.described.to_record() if self.described else {}
-        return {f"{part}/{name}": value for part, record in parts.items() for name, value in record.items()}
+        return {f"{part}/{name}": value.cpu() for part, record in parts.items() for name, value in record.items()}
 
     @classmethod
     def from_record(cls, record: Record) -> "Segmented":
@@ -83,5 +108,9 @@ def _moved(masks: Tensor | None, boxes: Tensor, larger: Tensor) -> Tensor:
 def segments(view: View, settings: CfgNode) -> Candidates:
     """By one photo's maps alone. For whole training photos, a `Judge` adds what the collection teaches."""
     segmenter = build_segmenter(settings.SEGMENTER, view.dtype, view.maps.device)
-    own = Segmented.of(view, settings, segmenter, segmenter.embed(segmenter.pixels(view.photo)))
+    embeddings = segmenter.embed([segmenter.pixels(view.photo)])
+    (found,) = Segmented.of(
+        [Mapped.of(view, settings)], [view.parts], embeddings, segmenter, settings.SEGMENTER.PROMPTS
+    )
+    own = Segmented.from_record(found.to_record())
     return own.candidates(own.described.scores(own.described.fit / 2) if own.described else None)

@@ -24,20 +24,24 @@ class Segments(NamedTuple):
 
     @classmethod
     def of(cls, outlines: Outlines) -> "Segments":
-        logits, quality = outlines.logits.flatten(0, 1).float(), outlines.quality.flatten()
+        """They stay on the outlines' device. Only the greedy choice is made on the host."""
+        logits, quality = outlines.logits.flatten(0, 1), outlines.quality.flatten()
         masks, stability = logits > 0, (logits > 1).sum((1, 2)) / (logits > -1).sum((1, 2)).clamp(min=1)
         shared = shared_areas(masks)
-        ious = (shared / (shared.diag()[:, None] + shared.diag() - shared).clamp(min=1e-6)).cpu()
-        is_free, kept = ((masks.sum((1, 2)) >= FEWEST_POINTS) & (quality > LEAST_QUALITY)).cpu(), []
-        for index in (quality * stability).argsort(descending=True, stable=True).tolist():
+        ious = shared / (shared.diag()[:, None] + shared.diag() - shared).clamp(min=1e-6)
+        ranks = (quality * stability).where((masks.sum((1, 2)) >= FEWEST_POINTS) & (quality > LEAST_QUALITY), -1)
+        table = torch.cat([ranks[None], ious]).cpu().numpy()
+        is_free, chosen = table[0] >= 0, []
+        for index in np.argsort(-table[0], kind="stable").tolist():
             if is_free[index]:
-                kept.append(index)
-                is_free &= ious[index] < SAME_ABOVE
+                chosen.append(index)
+                is_free &= table[1 + index] < SAME_ABOVE
+        kept = torch.tensor(chosen, dtype=torch.long, device=masks.device)
         votes = (ious[kept] > VOTES_ABOVE).unflatten(1, outlines.quality.shape).any(2).sum(1).clamp(min=1)
-        return cls(masks[kept].cpu(), quality[kept].cpu(), stability[kept].cpu(), votes)
+        return cls(masks[kept], quality[kept], stability[kept], votes)
 
     def to_record(self) -> Record:
-        return self._asdict() | {"masks": torch.from_numpy(np.packbits(self.masks.numpy(), axis=2))}
+        return self._asdict() | {"masks": torch.from_numpy(np.packbits(self.masks.cpu().numpy(), axis=2))}
 
     @classmethod
     def from_record(cls, record: Record) -> "Segments":

@@ -15,6 +15,7 @@ from torchvision.ops import box_iou
 
 from capdet_d2.labels import ABSENT, PRESENT
 from capdet_d2.segments.ranking import WITHIN_ABOVE, Described
+from capdet_d2.workers import Spread
 
 BAG = 40  # A photo's likeliest things, one of which must explain its labels.
 DECAY, STEPS = 5e-4, 25
@@ -35,7 +36,7 @@ class Judge(NamedTuple):
     chosen: Tensor
 
     @classmethod
-    def fit(cls, photos: Sequence[Described], numbers: Sequence[int], labels: Tensor) -> "Judge":
+    def fit(cls, photos: Sequence[Described], numbers: Sequence[int], labels: Tensor, spread: Spread = map) -> "Judge":
         """`labels` are [photos, classes], and each photo's `fit` is for its present classes."""
         present = [(own == PRESENT).nonzero()[:, 0] for own in labels]
         is_peer = (labels == PRESENT) & ((labels == PRESENT).cumsum(0) <= PEER_PHOTOS)
@@ -51,13 +52,13 @@ class Judge(NamedTuple):
             columns,
             torch.ones(len(rows)),
         )
+
+        def chosen(index: int) -> Tensor:
+            own, classes = photos[index], present[index]
+            return _near_chosen(own, judge.scores(own, numbers[index], classes))[:, is_peer[index, classes]].flatten()
+
         for _ in range(ROUNDS):
-            chosen = []
-            for index in peers:
-                own, classes = photos[index], present[index]
-                scores = judge.scores(own, numbers[index], classes)
-                chosen.append(_near_chosen(own, scores)[:, is_peer[index, classes]].flatten())
-            judge = judge._replace(chosen=torch.cat(chosen))
+            judge = judge._replace(chosen=torch.cat(list(spread(chosen, peers))))
         return judge
 
     def scores(self, photo: Described, number: int, classes: Tensor) -> Tensor:

@@ -8,7 +8,9 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import box_iou
 
-from capdet_d2.boxes.selection import Candidates, View
+from capdet_d2.boxes.geometry import iou
+from capdet_d2.boxes.selection import Candidates
+from capdet_d2.encoders.vision import Parts
 from capdet_d2.segments.distinct import Segments, shared_areas
 from capdet_d2.storage.records import Record
 
@@ -58,29 +60,29 @@ class Described(NamedTuple):
         return scores * torch.from_numpy(is_chosen)
 
 
-def describe(segments: Segments, view: View, objects: Candidates) -> Described:
-    """`objects` are those of the view's maps."""
-    parts, (rows, columns) = view.parts, view.parts.patches.shape[:2]
-    maps = F.adaptive_avg_pool2d(view.maps, (rows, columns))
+def describe(segments: Segments, parts: Parts, maps: Tensor, objects: Candidates) -> Described:
+    """On the segments' device. `objects` are those of the `maps` [K, H, W]."""
+    (rows, columns), device = parts.patches.shape[:2], segments.masks.device
+    maps = F.adaptive_avg_pool2d(maps, (rows, columns)).to(device)
     masks, boxes = segments.masks.float(), segments.boxes()
     cover = F.adaptive_avg_pool2d(masks[:, None], (rows, columns))
     cover = cover / cover.amax((2, 3), keepdim=True)
     ring = F.max_pool2d((cover > 0.4).float(), 3, 1, 1) * (1 - 2 * cover).clamp(min=0)
     inside, around = (F.normalize(weights.flatten(1), p=1, dim=1) for weights in (cover**2, ring))
 
-    patches, middle = (part.flatten(0, 1).float().cpu() for part in (parts.patches, parts.middle))
+    patches, middle = (part.flatten(0, 1).float() for part in (parts.patches, parts.middle))
     content, texture = inside @ patches, inside @ middle[:, -patches.shape[1] :]
     looks = [F.normalize(content), 0.7 * F.normalize(content - around @ patches), 0.7 * F.normalize(texture)]
-    sides = ((boxes[:, 2:] - boxes[:, :2]) * torch.tensor([columns, rows])).clamp(min=0.3).log()
+    sides = ((boxes[:, 2:] - boxes[:, :2]) * boxes.new_tensor([columns, rows])).clamp(min=0.3).log()
 
-    relative = (maps / maps.amax((1, 2), keepdim=True).clamp(min=1e-6)).flatten(1).T.cpu()
+    relative = (maps / maps.amax((1, 2), keepdim=True).clamp(min=1e-6)).flatten(1).T
     mapped = inside @ relative
     fit = (mapped - RING_WEIGHT * around @ relative).clamp(min=0) * (mapped > INSIDE_ABOVE) + OFF_THE_MAP
     if objects.columns is not None and len(objects.columns):
-        agreement = box_iou(boxes, objects.boxes) ** 2 * (objects.scores / objects.scores.max()).sqrt()
-        fit = fit * (1 + (agreement[..., None] * F.one_hot(objects.columns, len(maps))).amax(1))
+        trust = F.one_hot(objects.columns, len(maps)) * (objects.scores / objects.scores.max()).sqrt()[:, None]
+        fit = fit * (1 + (iou(boxes[:, None], objects.boxes.to(device))[..., None] ** 2 * trust.to(device)).amax(1))
 
-    on_border = masks[:, [1, -2]].mean(2).sum(1) + masks[:, :, [1, -2]].mean(1).sum(1)
+    on_border = (masks[:, 1] + masks[:, -2] + masks[:, :, 1] + masks[:, :, -2]).mean(1)
     return Described(
         boxes,
         shared_areas(segments.masks),

@@ -30,7 +30,13 @@ def from_tensor(tensor: Tensor) -> Any:
     return json.loads(tensor.numpy().tobytes())
 
 
-def _checksum(record: Record) -> int:
+def rows_on_host(batch: Record) -> list[Record]:
+    """A record for each row of a batch's tensors, which leave their device together."""
+    on_host = {name: values.cpu() for name, values in batch.items()}
+    return [dict(zip(on_host, row, strict=True)) for row in zip(*on_host.values(), strict=True)]
+
+
+def checksum(record: Record) -> int:
     total = 0
     for name, tensor in sorted(record.items()):
         total = zlib.crc32(f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode(), total)
@@ -44,14 +50,14 @@ def write_record(path: Path, record: Record) -> None:
         name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in record.items()
     }
     with atomic_path(path) as partial:
-        partial.write_bytes(safetensors.torch.save(record | {CHECKSUM: torch.tensor(_checksum(record))}))
+        partial.write_bytes(safetensors.torch.save(record | {CHECKSUM: torch.tensor(checksum(record))}))
 
 
 def read_record(path: Path) -> Record:
     """Raises FileNotFoundError or DamagedRecord."""
     try:
         record = safetensors.torch.load(path.read_bytes())
-        intact = record.pop(CHECKSUM).item() == _checksum(record)
+        intact = record.pop(CHECKSUM).item() == checksum(record)
     except (safetensors.SafetensorError, KeyError):
         intact = False
     if not intact:

@@ -4,20 +4,25 @@ Any entry that is missing or damaged is computed again where it is needed, so ma
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from detectron2.utils import comm
 
 from capdet_d2.progress import progress_bar
 from capdet_d2.storage.files import cache_dir, digest
 from capdet_d2.storage.records import DamagedRecord, Record, read_record, write_record
-from capdet_d2.threads import prefetched, side_by_side
+from capdet_d2.threads import decoded_ahead, prefetched, side_by_side
+from capdet_d2.workers import in_workers, spread_for
 
 Item = TypeVar("Item")
+Computed = dict[int, Record]  # By index. A photo that could not be loaded has an empty record.
+HOST = torch.device("cpu")
+WRITERS = 4
 
 
 def own_share(items: Sequence[Item]) -> Sequence[Item]:
@@ -78,6 +83,8 @@ class PhotoStage:
 
     `load(index)` runs ahead in threads, and `compute` turns a batch of what it returned into records.
     Only the first `capacity` photos are kept; the others are computed each time they are read.
+    If `load` `is_heavy`, it runs in worker processes beside a `device` that is not the CPU, and leaves that alone.
+    `start` is called in this thread before anything is filled in.
     """
 
     def __init__(
@@ -89,10 +96,13 @@ class PhotoStage:
         *,
         batch_size: int = 1,
         capacity: int | None = None,
+        device: torch.device = HOST,
+        is_heavy: bool = False,
+        start: Callable[[], object] = lambda: None,
     ) -> None:
         self.stage, self.photo_keys = stage, photo_keys
         self.load, self.compute = load, compute
-        self.batch_size = batch_size
+        self.batch_size, self.device, self.is_heavy, self.start = batch_size, device, is_heavy, start
         self.capacity = len(photo_keys) if capacity is None else min(capacity, len(photo_keys))
 
     def __len__(self) -> int:
@@ -102,41 +112,60 @@ class PhotoStage:
         key = digest(self.stage.key, self.photo_keys[index])
         return self.stage.folder / key[:2] / f"{key}.safetensors"
 
+    def stored(self, index: int) -> Record | None:
+        return _read(self.path(index))
+
     def __getitem__(self, index: int) -> Record:
-        if (record := _read(self.path(index))) is not None:
+        if (record := self.stored(index)) is not None:
             return record
         with self.stage.timings.measure(self.stage.name):
-            return self._compute([index], [self.load(index)])[0]
+            computed = self._compute({index: self.load(index)})
+            self._write(computed)
+            return computed[index]
 
-    def _compute(self, indices: Sequence[int], loaded: list[Any]) -> list[Record]:
-        records = self.compute(loaded)
-        for index, record in zip(indices, records, strict=True):
-            if index < self.capacity:
+    def _compute(self, loaded: dict[int, Any]) -> Computed:
+        usable = {index: value for index, value in loaded.items() if value is not None}
+        records = self.compute(list(usable.values())) if usable else []
+        return {index: {} for index in loaded} | dict(zip(usable, records, strict=True))
+
+    def _write(self, computed: Computed) -> Computed:
+        for index, record in computed.items():
+            if record and index < self.capacity:
                 write_record(self.path(index), record)
-        return records
+        return computed
 
-    def _fill_batch(self, batch: dict[int, Any]) -> tuple[int, list[int]]:
-        """The batch's size, and its photos for which `load` gave None."""
-        if usable := {index: value for index, value in batch.items() if value is not None}:
-            self._compute(list(usable), list(usable.values()))
-        return len(batch), [index for index in batch if index not in usable]
+    def _computed(self, indices: list[int]) -> Iterator[Computed]:
+        def batches(loaded: Iterable[Any]) -> Iterator[dict[int, Any]]:
+            pairs = zip(indices, loaded, strict=True)
+            return iter(lambda: dict(islice(pairs, self.batch_size)), {})
+
+        def finish(loaded: dict[int, Any]) -> Computed:
+            return self._write(self._compute(loaded))
+
+        if self.device != HOST:
+            computed = map(self._compute, batches((in_workers if self.is_heavy else decoded_ahead)(self.load, indices)))
+            singles = ({index: record} for batch in computed for index, record in batch.items())
+            return prefetched(self._write, singles, self.batch_size, WRITERS)
+        if self.is_heavy:
+            return side_by_side(lambda index: finish({index: self.load(index)}), indices)
+        return side_by_side(finish, batches(prefetched(self.load, indices)))
 
     def fill(self) -> list[int]:
         """Compute this rank's share of what is missing. Returns all ranks' photos for which `load` gave None."""
         share = own_share(range(self.capacity))
         missing = [index for index in share if not self.path(index).exists()]
-        loaded = zip(missing, prefetched(self.load, missing), strict=True)
-        batches = iter(lambda: dict(islice(loaded, self.batch_size)), {})
         failed: list[int] = []
         if missing:
             bar = progress_bar(self.stage.name, len(share), done=len(share) - len(missing))
             with self.stage.timings.measure(self.stage.name), bar:
-                for size, unreadable in side_by_side(self._fill_batch, batches):
-                    failed += unreadable
-                    bar.update(size)
+                self.start()
+                for computed in self._computed(missing):
+                    failed += [index for index, record in computed.items() if not record]
+                    bar.update(len(computed))
         return sorted(chain.from_iterable(comm.all_gather(failed)))
 
     def collect(self, keep: Callable[[int, Record], Item]) -> list[Item]:
         """`keep` of every photo's index and result. Each rank reads only its own share."""
         self.fill()
-        return gather_shares([keep(index, self[index]) for index in own_share(range(len(self)))])
+        spread = spread_for(self.device)
+        return gather_shares(list(spread(lambda index: keep(index, self[index]), own_share(range(len(self))))))

@@ -40,10 +40,11 @@ class Brightness:
     identity, device, dtype = ("brightness",), torch.device("cpu"), torch.float32
 
     def pixels(self, photo, size):
-        return torch.tensor(np.array(photo.convert("L").resize(grid_size(*size, 300)[::-1], Image.Resampling.BOX)))
+        cells = photo.convert("L").resize(grid_size(*size, 300)[::-1], Image.Resampling.BOX)
+        return torch.tensor(np.array(cells))[None]
 
     def __call__(self, pixels):
-        return pixels[..., None], pixels[:, 0]
+        return pixels.permute(0, 2, 3, 1), pixels[:, 0, 0]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional as F
 
 from capdet_d2.labels import ABSENT, PRESENT
-from capdet_d2.maps import Examples, affinity
+from capdet_d2.maps import Examples, PrototypeMaps, affinity
 from capdet_d2.maps.prototypes import fit_prototypes, prototype_maps, top_mean
 
 SIDE, WIDTH = 10, 48
@@ -62,7 +62,7 @@ def test_a_held_thing_is_not_taken_for_its_commoner_holder():
 
     examples, kinds, looks = collection(paint)
     either = torch.stack([looks[BODY], looks[BODY] + looks[BALL]])
-    prototypes = fit_prototypes(examples, 2, lambda patches, words: patches @ either[words].T)
+    prototypes = fit_prototypes(examples, 2, lambda patches, words: patches @ either[words].mT)
     assert covered(examples, prototypes, 0)[0].tolist() == (kinds[0] == BODY).tolist()
     held = prototype_maps(prototypes, examples.photo(0), affinity.alike(examples.photo(0)))[:, 1]
     assert held[kinds[0] == BALL].min() > held[kinds[0] == BODY].max()
@@ -76,3 +76,18 @@ def test_a_word_in_every_photo_goes_to_what_stands_out_from_the_border():
     examples, kinds, looks = collection(paint)
     prototypes = fit_prototypes(examples, 1, lambda patches, _: patches @ looks[GROUND][:, None])
     assert covered(examples, prototypes, 2)[0].tolist() == (kinds[2] == BALL).tolist()
+
+
+def test_batches_give_the_maps_and_patch_labels_of_single_photos():
+    torch.manual_seed(0)
+    shapes = [(6, 8), (7, 7), (6, 8)] * 6
+    grids, labels = [torch.randn(*shape, WIDTH) for shape in shapes], torch.randint(-1, 2, (len(shapes), 5))
+    model = PrototypeMaps(dict.fromkeys("abcde", ()), 4, WIDTH)
+    results = []
+    for batch_size in (1, 5):
+        examples = Examples(grids, shapes, [()] * len(shapes), labels, torch.float32)
+        examples.batch_size = batch_size
+        examples.boxes = {index: torch.tensor([[index % 4, 0.1, 0.2, 0.6, 0.9]] * index) for index in (1, 2, 3, 8)}
+        model.prototypes = fit_prototypes(examples, 4, model._giveaways)
+        results.append((model.prototypes, model._patch_targets(examples)))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=0)

@@ -9,9 +9,8 @@ from detectron2.modeling import ROI_HEADS_REGISTRY
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.ops import generalized_box_iou_loss
 
-from capdet_d2.boxes.geometry import centres_and_sizes, iou, take
+from capdet_d2.boxes.geometry import centres_and_sizes, giou_loss, iou, take
 from capdet_d2.config import capdet_settings, with_capdet_settings
 from capdet_d2.encoders.vision import build_encoder
 from capdet_d2.labels import ABSENT, DOUBTFUL, PRESENT
@@ -186,7 +185,7 @@ class FactorizedDenseHeads(nn.Module):
         weights = (ious.gather(2, owners[..., None])[..., 0] > MATCHED_ABOVE) * targets.weights.gather(1, owners)
         counts = ((ious * targets.is_ignored[:, None]).amax(2) < MATCHED_ABOVE) | (weights > 0)
         objectness = F.binary_cross_entropy_with_logits(found.objectness, wanted, counts.float())
-        misfit = generalized_box_iou_loss(found.boxes, take(targets.boxes, owners))
+        misfit = giou_loss(found.boxes, take(targets.boxes, owners))
         true_classes = targets.classes.gather(1, owners)
         named = F.cross_entropy(found.classes.mT, true_classes, reduction="none", label_smoothing=0.02)
         bags = mil_loss(found.classes, self._labels(photos, targets), weights > 0)

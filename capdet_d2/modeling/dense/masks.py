@@ -38,15 +38,21 @@ class KernelMasks(nn.Module):
         return ((down @ planes @ across.mT).float() + shapes).reshape(batch, count, self.size, self.size)
 
     def loss(self, grid: Tensor, photos: list[Instances], stride: int) -> Tensor:
-        """On a few random boxes of each photo, among those that `gt_outlined` flags, if it is there."""
+        """On a few random boxes of each photo, among those that `gt_outlined` flags, if it is there.
+
+        In place of `gt_masks`, a photo may have `gt_box_masks` [G, size, size], which span their boxes.
+        """
         boxes, masks, weights = [], [], []
         for photo in photos:
             is_outlined = photo.gt_outlined if photo.has("gt_outlined") else torch.ones_like(photo.gt_classes) > 0
             drawn = (is_outlined + torch.rand_like(is_outlined, dtype=torch.float)).argsort(descending=True)
             drawn = drawn[:TAUGHT_PER_PHOTO]
             own = photo.gt_boxes.tensor[drawn]
-            blank = own.new_zeros(0, self.size, self.size)
-            masks.append(_rasterised(photo.gt_masks[drawn], own, self.size) if len(photo) else blank)
+            if photo.has("gt_box_masks"):
+                masks.append(photo.gt_box_masks[drawn].float())
+            else:
+                blank = own.new_zeros(0, self.size, self.size)
+                masks.append(rasterised(photo.gt_masks[drawn], own, self.size) if len(photo) else blank)
             boxes.append(own / stride)
             weights.append(is_outlined[drawn].float())
         wanted, padded, taught = (pad_sequence(part, batch_first=True) for part in (masks, boxes, weights))
@@ -54,7 +60,7 @@ class KernelMasks(nn.Module):
         return weighted_mean(errors.mean((2, 3)), taught)
 
 
-def _rasterised(masks: PolygonMasks, boxes: Tensor, size: int) -> Tensor:
+def rasterised(masks: PolygonMasks, boxes: Tensor, size: int) -> Tensor:
     """[N, size, size] over `boxes`. Some builds of Detectron2 0.6 cannot do this beside NumPy 1.26."""
     planes = []
     for outlines, box in zip(masks.polygons, boxes.cpu().numpy(), strict=True):
