@@ -2,6 +2,7 @@
 
 import argparse
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,11 +38,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-pictures", action="store_true", help="draw no pictures and no video")
     parser.add_argument("--maps", default="", metavar="WORD,...", help="also draw these words' maps and ranked boxes")
     parser.add_argument("--frame-step", type=positive, default=1, metavar="N", help="read every Nth frame of a video")
+    parser.add_argument(
+        "--processes",
+        type=positive,
+        default=1,
+        metavar="N",
+        help="share the photos among N processes, and so among the GPUs",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
     from capdet_d2.outputs.prediction import Request, write_predictions
     from capdet_d2.outputs.sources import find_sources
+    from capdet_d2.outputs.workers import Workers
 
     sources = find_sources(args.inputs)
     detector, classes = _load(args)
@@ -59,7 +68,8 @@ def run(args: argparse.Namespace) -> None:
         track=args.track,
         dataset=args.format,
     )
-    outcome = write_predictions(detector, sources, args.output, request)
+    workers = Workers(args.processes, partial(_load_again, args.run)) if args.processes > 1 else None
+    outcome = write_predictions(detector, sources, args.output, request, workers)
     print(_describe(outcome, args.track), *describe_skipped(outcome.skipped), sep="\n")
     print(f"The results are in {args.output}.")
     if outcome.cut:
@@ -82,6 +92,10 @@ def _load(args: argparse.Namespace) -> tuple["Predictor", list[str] | None]:
     if not is_run and (args.run.suffix.lower() == ".onnx" or (args.run / ONNX_FILE).is_file()):
         return OnnxDetector(args.run), wanted_classes(args)
     return load_detector(args)
+
+
+def _load_again(run: Path) -> "Predictor":
+    return _load(argparse.Namespace(run=run, classes=None))[0]
 
 
 def _describe(outcome: "Outcome", is_tracked: bool) -> str:

@@ -1,5 +1,6 @@
 """A trained detector, for use from Python."""
 
+import zlib
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import cached_property, partial
@@ -36,6 +37,7 @@ from capdet_d2.inference.result import Result, as_instances, as_objects
 from capdet_d2.inference.tiles import Tile, Tiling, check_tiles, crop, size_of, window_of
 from capdet_d2.maps import MapModel
 from capdet_d2.readers import ReadOptions, UnreadablePhoto, load_photo, photo_size
+from capdet_d2.storage.files import digest, file_digest
 from capdet_d2.storage.records import Record, read_stored
 from capdet_d2.storage.run_folder import RunFolder, RunInfo
 from capdet_d2.threads import decoded_ahead, prefetched, side_by_side
@@ -188,6 +190,16 @@ class Detector(Predictor[Result]):
         """The run's encoder, with any layers that were trained, at the resolution of prediction."""
         own = getattr(self.model.backbone, "encoder", None)
         return own if isinstance(own, VisionEncoder) else build_encoder(self.cfg)
+
+    @property
+    def identity(self) -> str:
+        maps = Path(self.cfg.CAPDET.MAPS.WEIGHTS)
+        weights = [
+            zlib.crc32(own.cpu().flatten().view(torch.uint8).numpy().data)
+            for own in self.model.state_dict().values()
+            if own.numel()
+        ]
+        return digest(str(self.cfg), self.thresholds, weights, maps.is_file() and file_digest(maps))
 
     @property
     def metadata(self) -> Metadata:

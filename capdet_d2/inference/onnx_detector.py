@@ -17,6 +17,7 @@ from capdet_d2.inference.predictor import Finding, Predictor, Threshold
 from capdet_d2.messages import examples
 from capdet_d2.prefetch import run_ahead
 from capdet_d2.readers import UnreadablePhoto, load_photo, photo_size
+from capdet_d2.storage.files import digest, file_digest
 
 ONNX_FILE = "model.onnx"  # Its name in a folder.
 _METADATA = ("classes", "thresholds", "preprocessing", "outputs")
@@ -52,6 +53,7 @@ class OnnxDetector(Predictor[Objects]):
         runtime = runtime or next(filter(importlib.util.find_spec, _RUNTIMES), "onnxruntime")
         if runtime not in _RUNTIMES:
             raise CapdetError(f"The runtime must be {' or '.join(_RUNTIMES)}, not {runtime!r}.")
+        self._identity = digest(runtime, file_digest(self.path))
         library = optional(runtime, "An ONNX file")
         try:
             # Neither reads this variable, which is how users limit torch's threads.
@@ -91,6 +93,10 @@ class OnnxDetector(Predictor[Objects]):
             own if isinstance(own, UnreadablePhoto) else self._examine(*own, names, floors, bool(masks))
             for own in loaded
         )
+
+    @property
+    def identity(self) -> str:
+        return self._identity
 
     def _result(self, objects: Objects) -> Objects:
         return objects

@@ -72,6 +72,11 @@ class Predictor(ABC, Generic[Found]):
     ) -> Iterator[Finding | UnreadablePhoto]:
         """One for each photo, with what pictures need. One that cannot be read yields its error, and the rest go on."""
 
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """It differs between detectors that may find different things."""
+
     @abstractmethod
     def _result(self, objects: Objects) -> Found: ...
 
