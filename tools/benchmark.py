@@ -43,7 +43,7 @@ def measure(dataset: Dataset, args: argparse.Namespace, work: Path, stock_second
     say(f"{dataset.name}: training with an empty cache")
     cold, rerun = (capdet(*training, *settings, cache=cache) for _ in range(2))
     say(f"{dataset.name}: predicting")
-    owl_seconds = yardsticks.owl_vit_seconds(val.paths, dataset.class_names)
+    owl_seconds = yardsticks.owl_vit_seconds(val.paths, dataset.class_names, build_encoder(run.config()).dtype)
     truth = ["--images", val.images, "--instances", dataset.boxes_file("val")]
     evaluating, evaluation = capdet("evaluate", run.path, *truth, cache=cache), saved_evaluation(run)
     figures = {

@@ -93,7 +93,7 @@ class VisionEncoder:
     @cached_property
     def compiled(self) -> CompiledDinov2 | None:
         """What computes the features in place of `model`, where that is quicker."""
-        if not self._wants_openvino or type(self) is not VisionEncoder:
+        if not self._wants_openvino:
             return None
         settings = self.source.settings()
         if not str(settings.get("model_type")).startswith("dinov2") or not self.source.file(PREPROCESSING):

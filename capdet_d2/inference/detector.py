@@ -168,7 +168,7 @@ class Detector(Predictor[Result]):
 
     @classmethod
     def load(cls, run: str | Path, overrides: Overrides = ()) -> "Detector":
-        """The detector of a finished run. It uses a GPU if there is one.
+        """The detector of a finished run. It uses a GPU if there is one, Apple's included.
 
         Args:
             run: The `output` of a training, or a folder from `capdet export --format hub`.
@@ -180,7 +180,9 @@ class Detector(Predictor[Result]):
         folder = RunFolder(run)
         if folder.path.suffix == ".onnx" and folder.path.is_file():
             raise CapdetError(f"{run} is an exported model, and no run. Load it with capdet_d2.OnnxDetector.")
-        cfg = folder.config(setting_pairs(overrides))
+        cfg = folder.config(pairs := setting_pairs(overrides))
+        if "MODEL.DEVICE" not in pairs[::2] and _suits_mps(cfg):
+            cfg.MODEL.DEVICE = "mps"
         if cfg.CAPDET.ENCODER.NAME == PACKED_ENCODER and (folder.path / PACKED_ENCODER).is_dir():
             cfg.CAPDET.ENCODER.NAME = str(folder.path.absolute() / PACKED_ENCODER)
         return cls(cfg, folder.finished_info())
@@ -450,6 +452,12 @@ class Detector(Predictor[Result]):
             pred_classes=found.columns,
             box_masks=found.masks / 255,
         )
+
+
+def _suits_mps(cfg: CfgNode) -> bool:
+    """Only the dense detector is known to need no float64. Older torch cannot resize position embeddings there."""
+    is_dense = reads_features(cfg) and cfg.MODEL.ROI_HEADS.NAME == "FactorizedDenseHeads"
+    return is_dense and torch.mps.is_available() and torch.__version__ >= "2.8"
 
 
 def _box_masks(masks: Tensor) -> np.ndarray:

@@ -127,3 +127,26 @@ def test_batches_have_one_shape_and_little_waits(kinds, size):
         for result in batches.in_batches(numbers, source(), size, lambda item: item[1][0], lambda item: item[1][1]):
             results.append(result)
     assert results == list(range(len(items)))
+
+
+def test_prediction_needs_no_float64_which_apples_gpus_lack(small_run, photos):
+    detector, kinds = Detector.load(small_run, {"CAPDET.RUNTIME": "torch"}), set()
+
+    class Kinds(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **kwargs or {})
+            kinds.add(getattr(result, "dtype", None) if isinstance(result, torch.Tensor) else None)
+            return result
+
+    detector._batch_size = 2
+    with Kinds():
+        list(detector.examine(photos[:1], tiles=2, masks=True, maps=detector.classes[:1]))
+    assert torch.float32 in kinds and torch.float64 not in kinds
+
+
+@pytest.mark.parametrize(("settings", "device"), [({}, "mps"), ({"MODEL.DEVICE": "cpu"}, "cpu")])
+def test_apples_gpu_is_used_unless_a_device_is_named(small_run, monkeypatch, settings, device):
+    monkeypatch.setattr(torch.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.10.0"))
+    monkeypatch.setattr(Detector, "__init__", lambda self, cfg, info: setattr(self, "cfg", cfg))
+    assert device == Detector.load(small_run, settings).cfg.MODEL.DEVICE

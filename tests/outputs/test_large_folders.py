@@ -89,9 +89,8 @@ def test_what_has_changed_since_is_done_again(predict, run, photos, tmp_path, ch
 
 
 def test_two_predictions_into_one_folder_do_not_mix(tmp_path):
-    first, second = (Journal(Manifest(tmp_path), key) for key in "ab")
-    first.resume([])
-    second.resume([])
+    (first := Journal(Manifest(tmp_path), "a")).resume([])
+    (second := Journal(Manifest(tmp_path), "b")).resume([])
     for journal in (first, second):
         journal.add(Entry("1.jpg", ""))
     for journal in (first, second):

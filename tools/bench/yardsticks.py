@@ -17,7 +17,6 @@ from harness.peers import OwlVit
 
 BATCH, STEPS = 2, 4
 CPU_PHOTOS, GPU_BATCH = 12, 32
-DTYPES = ("float32", "bfloat16")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -44,8 +43,11 @@ def stock_training_seconds() -> float:
         return median(seconds_of(step) for _ in range(STEPS)) / BATCH
 
 
-def owl_vit_seconds(paths: Sequence[Path], names: Sequence[str], dtypes: Sequence[str] = DTYPES) -> float:
-    """Seconds a photo, decoding included, in the fastest of `dtypes`. A GPU takes them all, in batches."""
+def owl_vit_seconds(paths: Sequence[Path], names: Sequence[str], ours: torch.dtype = torch.bfloat16) -> float:
+    """Seconds a photo, decoding included, in float32 or, if `ours` is that, in bfloat16 where it is faster.
+
+    A GPU takes all the photos, in batches.
+    """
     size, paths = (1, paths[:CPU_PHOTOS]) if DEVICE == "cpu" else (GPU_BATCH, paths)
 
     def timed(dtype: str) -> float:
@@ -54,4 +56,4 @@ def owl_vit_seconds(paths: Sequence[Path], names: Sequence[str], dtypes: Sequenc
         detect(paths[:1] if size == 1 else paths, names)
         return seconds_of(lambda: detect(paths, names)) / len(paths)
 
-    return min(map(timed, dtypes))
+    return min(map(timed, ["float32"] if ours == torch.float32 else ["float32", "bfloat16"]))
