@@ -108,7 +108,8 @@ class FeatureStore:
 
     @cached_property
     def _most_resident(self) -> int:
-        return photos_that_fit(self.encoder, RESIDENT_SHARE * free_memory(self.encoder.device) / 1e9)
+        room = free_memory(self.encoder.device)
+        return room and photos_that_fit(self.encoder, RESIDENT_SHARE * room / 1e9)
 
     def __len__(self) -> int:
         return len(self.sources)
