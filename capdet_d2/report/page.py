@@ -18,6 +18,7 @@ from capdet_d2.storage.files import write_text
 from capdet_d2.storage.run_folder import ClassInfo, RunFolder
 
 REPORT = "report.html"
+LOOK = Path(__file__).with_name("look.css")
 
 
 class _Row(NamedTuple):
@@ -54,6 +55,7 @@ def write_report(run: RunFolder, *, images: Path | None = None, detector: Detect
     templates.filters["count"] = "{:,}".format
     page = templates.get_template(REPORT).render(
         name=run.path.resolve().name,
+        look=LOOK.read_text(),
         info=info,
         rows=rows,
         verdicts=verdicts,

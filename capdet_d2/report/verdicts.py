@@ -17,12 +17,14 @@ LEVELS: dict[Level, str] = {
 ENOUGH_TO_MEASURE = 5  # Held-out photos, or true boxes.
 FEWEST_MENTIONS, ENOUGH_MENTIONS = 20, 50
 GOOD_AP50, WEAK_AP50 = 40, 15
+ENOUGH_CHECKED = 10  # Boxes on held-out photos that were reviewed.
+GOOD_F1, WEAK_F1 = 0.5, 0.2
 WEAK_SHARE = 0.4  # Of the held-out photos' precision and recall.
 STEADY, UNSTEADY = 0.75, 0.55  # Of agreement and confidence.
 
-_CORRECT = "Correct some of its boxes (capdet export) and train with --boxes."
+_CORRECT = "Correct some of its boxes in capdet review."
 _NAME_IT = "Add photos whose captions name it, or list their words for it in the classes file, as 'name: word, word'."
-_LOOK = "Look at its pictures, or box a few photos and run capdet evaluate."
+_LOOK = "Look at its pictures, or check a few photos in capdet review."
 
 
 class Verdict(NamedTuple):
@@ -41,12 +43,29 @@ def judge(entry: ClassInfo, ap50: float | None = None, true_boxes: int = 0) -> V
         level: Level = "good" if ap50 >= GOOD_AP50 else "weak" if ap50 < WEAK_AP50 else "mixed"
         reason = f"Its AP50 against {true_boxes:,} real boxes is {ap50:.0f}."
         return Verdict(level, reason, "" if level == "good" else remedy)
+    if entry.checked_boxes >= ENOUGH_CHECKED:
+        return _by_checked_boxes(entry)
     if entry.confused:
         reason = "It is in nearly every photo, or nearly always with another class, so captions cannot say what it is."
         return Verdict("unmeasured", reason, f"Add photos without it. {_CORRECT}")
     if entry.mentions < FEWEST_MENTIONS:
         return Verdict("doubted", f"Only {entry.mentions:,} of the photos mention it.", _NAME_IT)
     return _by_held_out_captions(entry) or _by_agreement(entry, remedy)
+
+
+def box_f1(entry: ClassInfo) -> float:
+    precision, recall = entry.box_precision or 0, entry.box_recall or 0
+    return 2 * precision * recall / (precision + recall or 1)
+
+
+def _by_checked_boxes(entry: ClassInfo) -> Verdict:
+    reason = f"It finds {entry.box_recall or 0:.0%} of the {entry.checked_boxes:,} checked boxes on held-out photos"
+    reason += (
+        "." if entry.box_precision is None else f", and {entry.box_precision:.0%} of its own boxes there are right."
+    )
+    if box_f1(entry) >= GOOD_F1:
+        return Verdict("good", reason)
+    return Verdict("weak" if box_f1(entry) < WEAK_F1 else "mixed", reason, _CORRECT)
 
 
 def _by_held_out_captions(entry: ClassInfo) -> Verdict | None:

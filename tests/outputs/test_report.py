@@ -55,6 +55,19 @@ def test_an_evaluation_adds_ap_and_curves(visit, capdet, run, val_scenes, truth,
     assert page.locator("section polyline").count() == len(truth["categories"])
 
 
+def test_real_and_checked_boxes_have_columns_of_their_own(visit, capdet, run):
+    assert visit(run).get_by_role("button", name="Real boxes").count() == 0
+    info = RunFolder(run).info()
+    reviewed = {"pseudo_boxes": 30, "real_boxes": 7, "checked_boxes": 12, "box_precision": 0.9, "box_recall": 0.75}
+    RunFolder(run).write_info(replace(info, classes=[replace(info.classes[0], **reviewed), *info.classes[1:]]))
+    capdet("report", run)
+    page = visit(run)
+    cells = page.locator("tr", has=page.locator("[href='#class-0']")).locator("td").all_inner_texts()
+    row = dict(zip(page.locator("th").all_inner_texts(), cells, strict=True))
+    titles = ("Verdict", "Pseudo boxes", "Real boxes", "Checked boxes", "Box precision", "Box recall")
+    assert [row[title] for title in titles] == ["Good", "23", "7", "12", "90%", "75%"]
+
+
 def test_names_and_captions_stay_text(visit, odd_run):
     page = visit(odd_run[0] / "run")
     assert page.locator(".mark").count() == 0
@@ -96,6 +109,10 @@ def test_the_report_finds_moved_photos_and_outlives_them(capdet, odd_run, tmp_pa
         ({"mentions": 5}, (), "doubted", "Add photos"),
         ({"precision": 0.3}, (), "doubted", "Raise --threshold"),
         ({"held_out": 2, "recall": 0.0}, (), "mixed", "Correct"),
+        ({"confused": True, "checked_boxes": 12, "box_precision": 0.9, "box_recall": 0.5}, (), "good", ""),
+        ({"checked_boxes": 12, "box_precision": 0.9, "box_recall": 0.25}, (), "mixed", "capdet review"),
+        ({"checked_boxes": 12, "box_precision": None, "box_recall": 0.0}, (), "weak", "capdet review"),
+        ({"checked_boxes": 3, "box_precision": None, "box_recall": 0.0}, (), "promising", "Look at"),
     ],
 )
 def test_verdicts_follow_real_boxes_first_and_then_the_signs_that_need_none(changes, real, level, advice):
