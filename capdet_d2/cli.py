@@ -11,7 +11,10 @@ from contextlib import contextmanager
 from capdet_d2 import NO_DETECTRON2, __version__, has_detectron2
 from capdet_d2.errors import CapdetError
 
-COMMANDS = ("check", "train", "update", "predict", "evaluate", "report", "export", "vocabulary", "demo", "prior")
+COMMANDS = (
+    *("check", "train", "review", "update", "predict", "evaluate"),
+    *("report", "export", "vocabulary", "demo", "prior"),
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -58,3 +61,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = build_parser().parse_args(argv)
     with faults_explained():
         args.command(args)
+
+
+if __name__ == "__main__":
+    main()

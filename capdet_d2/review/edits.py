@@ -54,7 +54,8 @@ def is_among(box: NamedBox, others: Iterable[NamedBox], least_iou: float = MATCH
 
 
 def is_answered(box: NamedBox, told: Correction) -> bool:
-    return told.complete or is_among(box, told.boxes) or is_among(box, told.rejected, SAME_IOU)
+    is_closed = told.complete or box.name in told.complete_for
+    return is_closed or is_among(box, told.boxes) or is_among(box, told.rejected, SAME_IOU)
 
 
 def shown_proposals(photo: Photo, told: Correction) -> list[Proposal]:

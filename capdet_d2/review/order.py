@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from capdet_d2.report.verdicts import box_f1
 from capdet_d2.review.edits import is_among, is_answered
 from capdet_d2.review.photos import Photo, Proposal
 from capdet_d2.storage.corrections import Correction, Corrections
@@ -18,7 +19,7 @@ from capdet_d2.storage.run_folder import ClassInfo
 
 CHECK_EVERY = 6  # One photo in so many is a held-out one.
 LEAST_NEED = 0.3  # Of a class that seems flawless, where one that is always wrong has 1 more.
-PARTIAL_SHARE = 0.25  # What a photo that is not complete counts for.
+PARTIAL_SHARE, SKIPPED_SHARE = 0.25, 0.5  # What a photo counts for that is not complete, or was skipped.
 TRUSTED_AT = 10  # With this many checked boxes, their F1 counts as much as the signs that need none.
 CHOICES = 6  # A class's next photo is the one of its first few that teaches the most for the work.
 
@@ -58,12 +59,8 @@ def guessed_weakness(entry: ClassInfo) -> float:
         guess = 0.5
     else:
         guess = min(1.15 - min(entry.agreement, entry.confidence), 0.9)
-    precision, recall = entry.box_precision or 0, entry.box_recall or 0
-    f1, trust = (
-        2 * precision * recall / (precision + recall or 1),
-        entry.checked_boxes / (entry.checked_boxes + TRUSTED_AT),
-    )
-    return trust * (1 - f1) + (1 - trust) * guess
+    trust = entry.checked_boxes / (entry.checked_boxes + TRUSTED_AT)
+    return trust * (1 - box_f1(entry)) + (1 - trust) * guess
 
 
 class Order:
@@ -84,6 +81,11 @@ class Order:
     def next_photo(self, told: Corrections, skipped: Collection[str] = (), only: str | None = None) -> Turn | None:
         """None if no photo is left, or none of the class `only`."""
         standings = self.standings(told)
+        for digest in filter(
+            self._photos.__contains__, skipped
+        ):  # Otherwise the same class would come again and again.
+            for name in self._photos[digest].named:
+                standings[name].taught += SKIPPED_SHARE
         names = [name for name in standings if only in (None, name)]
 
         def left(photos: Iterable[Photo]) -> Iterator[Photo]:

@@ -53,6 +53,12 @@ def test_a_class_that_proves_wrong_gets_more_turns_than_one_that_only_seemed_wea
     assert turns["sure"] >= 2 * turns["shy"] >= 6
 
 
+def test_skipping_a_photo_passes_the_turn_on():
+    order = order_of(many("cat") + many("dog"), entry("cat", agreement=0.8), entry("dog"))
+    first = order.next_photo({})
+    assert (first.name, order.next_photo({}, {first.photo.digest}).name) == ("cat", "dog")
+
+
 def test_measured_boxes_outweigh_the_signs_that_need_none():
     poor = entry("poor", checked_boxes=40, box_precision=0.1, box_recall=0.2)
     fine = entry("fine", agreement=0.4, checked_boxes=40, box_precision=1.0, box_recall=0.9)
@@ -79,7 +85,11 @@ def test_every_sixth_photo_is_held_out_whatever_the_model_thinks_of_it():
 def test_each_photo_comes_once_unless_it_is_skipped_or_was_boxed_already():
     blank = replace(photo("blank", "cat", []), named=[])
     photos = [*many("cat", 5), *many("dog", 3, held_out=True), blank]
-    order = order_of([*photos, photo("skip", "cat"), photo("given", "cat", [None])], entry("cat"), entry("dog"))
+    order = order_of(
+        [*photos, photo("skip", "cat"), replace(photo("given", "cat", [None]), is_boxed=True)],
+        entry("cat"),
+        entry("dog"),
+    )
     assert sorted(turn.photo.digest for turn in review(order, 99, skipped={"skip"})) == sorted(p.digest for p in photos)
     assert [turn.name for turn in review(order, 99, only="dog")] == ["dog"] * 3
 

@@ -4,7 +4,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
+from capdet_d2 import cli
 from capdet_d2.review.edits import applied
 from capdet_d2.review.photos import Photo, Proposal
 from capdet_d2.review.session import Session
@@ -46,3 +48,22 @@ def test_completed_photos_have_their_true_objects(small_run, train_scenes, tmp_p
         true = [box for box in instances["annotations"] if box["image_id"] == int(Path(own.file_name).stem)]
         names = [instances["categories"][box["category_id"] - 1]["name"] for box in true]
         assert Counter(box.name for box in own.boxes) == Counter(names)
+
+
+def test_the_tool_updates_a_copy_plots_and_resumes(tool, lay_out, tiny_settings, tmp_path, capsys):
+    data, run, output = lay_out(tmp_path / "scenes"), tmp_path / "run", tmp_path / "out"
+    inputs = "--images", data / "train", "--captions", data / "captions_train.json", "--classes", data / "classes.txt"
+    cli.main(["train", *map(str, inputs), "--output", str(run), *tiny_settings])
+    model, printed = (run / "model.safetensors").read_bytes(), []
+    for _ in range(2):
+        capsys.readouterr()
+        flags = "--actions", 0, 8, "--orders", "page", "--output", output, "--json"
+        tool("simulate_review.py", "--dataset", data, "--run", run, *flags)
+        printed.append(json.loads(capsys.readouterr().out))
+    assert printed[0] == printed[1]
+    before, after = printed[0]["scenes"]["page"]
+    assert (before["actions"], before["boxes"], after["actions"], sum(after["by_kind"].values())) == (0, 0, 8, 8)
+    (copy,) = output.glob("*/run")
+    assert sum(entry.real_boxes for entry in RunFolder(copy).info().classes) == after["boxes"] > 0
+    assert ((run / "model.safetensors").read_bytes(), (run / "corrections.json").exists()) == (model, False)
+    assert Image.open(output / "review.png").width > 300

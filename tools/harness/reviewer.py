@@ -4,6 +4,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from capdet_d2.errors import CapdetError
 from capdet_d2.review.edits import Action, iou, shown_proposals
 from capdet_d2.review.photos import Photo
 from capdet_d2.review.session import Session
@@ -57,6 +58,8 @@ class Reviewer:
         while self.actions.total() < actions and (digest := self._current or self._choose()):
             photo = self.session.beliefs().photos[digest]
             told = self.session.corrections().get(digest) or photo.uncorrected()
+            if photo.file_name not in self._truth:
+                raise CapdetError(f"The dataset has no {photo.file_name}. Give a run that was trained on it.")
             name, action = next_action(photo, told, self._truth[photo.file_name], self.fits)
             self.session.apply([(photo, action)])
             self.actions[name] += 1
@@ -64,9 +67,8 @@ class Reviewer:
 
     def _choose(self) -> str | None:
         beliefs, told = self.session.beliefs(), self.session.corrections()
-        unknown = {digest for digest, photo in beliefs.photos.items() if photo.file_name not in self._truth}
         if self._random:
-            left = sorted(beliefs.photos.keys() - unknown - {digest for digest, own in told.items() if own.complete})
+            left = sorted(beliefs.photos.keys() - {digest for digest, own in told.items() if own.complete})
             return self._random.choice(left) if left else None
-        turn = beliefs.order.next_photo(told, unknown)
+        turn = beliefs.order.next_photo(told)
         return turn.photo.digest if turn else None
