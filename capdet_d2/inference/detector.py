@@ -423,9 +423,8 @@ class Detector(Predictor[Result]):
         own["rows"] = torch.arange(len(found), device=found.scores.device)
         scaled = detector_postprocess(Instances(found.image_size, **own), *size[::-1]).to("cpu")
         scaled = scaled[scaled.scores.argsort(descending=True, stable=True)]
-        kept, objects = query.keep(
-            *(part.numpy() for part in (scaled.pred_boxes.tensor, scaled.scores, scaled.pred_classes)), size
-        )
+        boxes, scores, classes = (own.numpy() for own in (scaled.pred_boxes.tensor, scaled.scores, scaled.pred_classes))
+        kept, objects = query.keep(boxes, scores, classes, size)
         if not query.masks:
             return objects
         return replace(objects, box_masks=_box_masks(found.pred_masks[scaled.rows[kept]])[:, 0])

@@ -142,14 +142,13 @@ def _check_output(output: Manifest, named: Sequence[_Named], request: Request, c
             if request.maps and not source.is_video:
                 yield output.folder / MAPS / f"{stem}.jpg"
 
-    inputs = [source.path for source, _ in named if source.path]
     if replaced := {os.path.realpath(path) for path in paths() if path.exists()}:
-        for path in inputs:
+        for path in (source.path for source, _ in named if source.path):
             if os.path.realpath(path) in replaced:
                 raise CapdetError(f"A new picture would replace the input {path}. Give another --output.")
     output.check(paths())
     if request.layout:
-        dataset = Manifest(output.folder / DATASET)
+        dataset, inputs = Manifest(output.folder / DATASET), [source.path for source, _ in named if source.path]
         dataset.check([dataset.folder / request.layout.start, *check_dataset(dataset, request.layout, inputs)])
 
 

@@ -22,15 +22,20 @@ _CAMERA = re.compile(r"(?:/dev/video)?([0-9]{1,2})")
 
 class Source(NamedTuple):
     name: str
-    location: Path | int | str  # A file, a camera's number, or a stream's address.
+    place: int | str  # A file, a camera's number, or a stream's address. As Paths, a million take a gigabyte.
+    is_file: bool = False
+
+    @property
+    def location(self) -> Path | int | str:
+        return self.path or self.place
 
     @property
     def path(self) -> Path | None:
-        return self.location if isinstance(self.location, Path) else None
+        return Path(str(self.place)) if self.is_file else None
 
     @property
     def is_video(self) -> bool:
-        return self.path is None or is_video_name(self.name)
+        return not self.is_file or is_video_name(self.name)
 
 
 def is_video_name(name: str) -> bool:
@@ -57,22 +62,22 @@ def find_sources(inputs: Sequence[str | Path | int]) -> list[Source]:
 
     If two files' names are then equal, all start at the common folder.
     """
-    names: dict[Path, str] = {}
+    names: dict[str, str] = {}
     feeds: dict[int | str, str] = {}
     for given in inputs:
         if (feed := _feed(given)) is not None:
             feeds[feed] = feed_name(feed)
             continue
         for path in map(_absolute, _matches(Path(str(given)))):
-            found = {path / name: name for name in _names_in(path)} if path.is_dir() else {path: path.name}
-            for file, name in found.items():
-                names.setdefault(file, name)
+            folder, found = (path, _names_in(path)) if path.is_dir() else (path.parent, [path.name])
+            for name in found:
+                names.setdefault(str(folder / name), name)
     if not names and not feeds:
         raise CapdetError(f"There is no photo or video in {examples(map(str, inputs))}. Check the path.")
     if len(set(names.values())) < len(names):
         common = os.path.commonpath(list(names))
-        names = {path: path.relative_to(common).as_posix() for path in names}
-    files = [Source(name, path) for path, name in names.items()]
+        names = {path: Path(path).relative_to(common).as_posix() for path in names}
+    files = [Source(name, path, True) for path, name in names.items()]
     return [*files, *map(Source, distinct_stems(list(feeds.values())), feeds)]
 
 
