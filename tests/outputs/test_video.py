@@ -162,4 +162,5 @@ def test_a_number_is_a_camera_unless_a_folder_has_that_name(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     (tmp_path / "1").mkdir()
     (tmp_path / "1/a.jpg").touch()
-    assert find_sources(["0", "1"]) == [("a.jpg", tmp_path / "1/a.jpg"), ("camera0", 0)]
+    found = [(source.name, source.location) for source in find_sources(["0", "1"])]
+    assert found == [("a.jpg", tmp_path / "1/a.jpg"), ("camera0", 0)]
