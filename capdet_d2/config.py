@@ -46,9 +46,10 @@ def choose(registry: Registry, name: str) -> Any:
 
 def _defaults() -> CfgNode:
     c = CfgNode()
-    # auto, float32 or bfloat16. auto is bfloat16 where the processor has it.
+    # auto, float32, bfloat16 or int8. auto is bfloat16 where the processor has it. int8 also multiplies DINOv2's layers
+    # in 8 bits on a CPU that has VNNI, and means auto elsewhere.
     c.PRECISION = "auto"
-    # What computes the model on a CPU: auto, torch or openvino. auto is the quickest that is installed and fits.
+    # What computes DINOv2 on a CPU: auto, torch or openvino. auto is OpenVINO on x86, if it is installed.
     c.RUNTIME = "auto"
     # Datasets to register, each a mapping with a name, `images`, and `captions` and `classes` or `boxes`.
     c.DATASETS = []

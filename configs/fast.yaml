@@ -1,13 +1,20 @@
-# pure.yaml on fewer patches, with a smaller head and a shorter schedule.
-_BASE_: pure.yaml
-MODEL:
-  RPN:
-    POST_NMS_TOPK_TEST: 50
+# The default on half the patches and in 8 bits, with a smaller head and fewer, coarser lessons.
+_BASE_: default.yaml
 CAPDET:
+  PRECISION: int8
   ENCODER:
-    PATCHES: 352
+    PATCHES: 288
+  BOXES:
+    SEGMENTER:
+      SIDE: 224
+      PROMPTS: 48
+  VIEWS:
+    PER_PHOTO: 1
+    FEWEST: 300
   NECK:
     CHANNELS: 64
   TRAIN:
-    EPOCHS: 1.0
+    EPOCHS: 2.0
     MIN_STEPS: 300
+    FIRST_PHOTOS: 250
+    FIRST_PER_CLASS: 20
