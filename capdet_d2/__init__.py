@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import logging
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -63,6 +64,9 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
+# Idle OpenMP threads would spin for a fifth of a second, on cores that other programs need.
+os.environ.setdefault("KMP_BLOCKTIME", "1")
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 # iopath 0.1.9, which Detectron2 reads files with, logs a traceback about its own telemetry.
 logging.getLogger("iopath.common.file_io").addFilter(lambda record: "telemetry" not in str(record.msg))
 # Detectron2's anchor generator sets this off.
