@@ -44,14 +44,19 @@ def matches_by_class(found: Sequence[Instances], photos: Sequence[dict[str, Any]
     return list(map(Matches.join, by_class))
 
 
+def checked_matches(found: Sequence[Instances], photos: Sequence[dict[str, Any]], classes: int) -> list[Matches]:
+    """As `matches_by_class`, only where real boxes say all that there is."""
+    checked = [photo | {"doubtful": set(range(classes)).difference(photo.get("checked", ()))} for photo in photos]
+    return matches_by_class(found, checked, classes)
+
+
 def measure_classes(found: Sequence[Instances], photos: Sequence[dict[str, Any]], labels: np.ndarray) -> list[Measured]:
     """From the detections in the `photos`, and the captions' labels [photos, classes]."""
     best_scores = np.zeros(labels.shape)
     for best, own in zip(best_scores, found, strict=True):
         np.maximum.at(best, own.pred_classes.numpy(), own.scores.numpy())
     classes, measured = labels.shape[1], []
-    checked = [photo | {"doubtful": set(range(classes)).difference(photo.get("checked", ()))} for photo in photos]
-    by_class, by_real = (matches_by_class(found, own, classes) for own in (photos, checked))
+    by_class, by_real = matches_by_class(found, photos, classes), checked_matches(found, photos, classes)
     is_pseudo = any("score" in box for photo in photos for box in photo["annotations"])
     miss_cost = PSEUDO_MISS_COST if is_pseudo else 1.0
     all_real = Matches.join(by_real)

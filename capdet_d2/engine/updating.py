@@ -14,11 +14,14 @@ from capdet_d2.engine.results import write_results
 from capdet_d2.engine.rounds import after_early_rounds, has_rounds
 from capdet_d2.engine.run_inputs import Additions as Additions
 from capdet_d2.engine.run_inputs import RunInputs
+from capdet_d2.engine.thresholds import checked_matches
 from capdet_d2.engine.trainer import EarlyTrainer
 from capdet_d2.engine.training import logged, train_last_round
+from capdet_d2.inference.detector import Detector
 from capdet_d2.outputs.changes import changes_between, describe_changes
 from capdet_d2.outputs.training_boxes import told_digest
 from capdet_d2.pipeline.earlier import Earlier
+from capdet_d2.pipeline.knowledge import Knowledge
 from capdet_d2.pipeline.lessons import Prepared
 from capdet_d2.pipeline.prepare import prepare
 from capdet_d2.progress import progress_as_json, say
@@ -29,8 +32,9 @@ from capdet_d2.storage.records import read_stored, write_record
 from capdet_d2.storage.run_folder import ClassInfo, RunFolder, RunInfo
 from capdet_d2.storage.swapping import bring_back_earlier, check_room, install_next, next_run
 
-FEWEST_STEPS, STEPS_A_CORRECTED_PHOTO, STEPS_A_NEW_PHOTO, STEPS_A_NEW_CLASS = 60, 8, 1, 100
-VIEWS_A_STEP = 3
+FEWEST_STEPS, STEPS_A_CORRECTION, STEPS_A_NEW_PHOTO, STEPS_A_NEW_CLASS = 40, 3, 1, 100
+MOST_IN_A_PHOTO = 6  # Further corrections of one photo bring little that is new.
+VIEWS_A_STEP, NEW_VIEWS_A_STEP = 3, 1
 
 
 def update_and_report(path: Path, added: Additions, *, as_json: bool = False) -> None:
@@ -78,7 +82,7 @@ def update(run: RunFolder, added: Additions) -> list[dict[str, Any]] | None:
                 return None
             new = next_run(run)
             after = _learn(new, prepared, before, max(steps, FEWEST_STEPS))
-        write_json(new.changes_file, changes := changes_between(before.classes, after))
+        write_json(new.changes_file, changes := changes_between(_measured_again(run, prepared), after))
         install_next(run)
         write_class_list(run, prepared.classes)
     return changes
@@ -86,14 +90,13 @@ def update(run: RunFolder, added: Additions) -> list[dict[str, Any]] | None:
 
 def _steps(prepared: Prepared, earlier: Earlier, fresh: int) -> int:
     """They follow how much is new. 0 if nothing is."""
-    told = {
-        prepared.dicts[index]["digest"]: told_digest(
-            *([(box["category_id"], box["bbox"]) for box in boxes] for boxes in (own.real, own.rejected)), own.checked
-        )
-        for index, own in prepared.knowledge.items()
-    }
-    corrected = sum(told.get(own["digest"], "") != earlier.told.get(own["digest"], "") for own in prepared.dicts)
-    steps = STEPS_A_CORRECTED_PHOTO * corrected + STEPS_A_NEW_PHOTO * fresh
+    corrections = 0
+    for index, entry in enumerate(prepared.photos.entries):
+        own = prepared.knowledge.get(index, Knowledge())
+        real, rejected = ([(box["category_id"], box["bbox"]) for box in boxes] for boxes in (own.real, own.rejected))
+        if told_digest(real, rejected, own.checked) != earlier.told.get(entry.digest, ""):
+            corrections += min(max(len(real), len(rejected), 1) + bool(own.checked), MOST_IN_A_PHOTO)
+    steps = STEPS_A_CORRECTION * corrections + STEPS_A_NEW_PHOTO * fresh
     steps += STEPS_A_NEW_CLASS * (len(prepared.classes) - earlier.classes)
     return steps and FEWEST_STEPS + steps
 
@@ -106,6 +109,7 @@ def _learn(new: RunFolder, prepared: Prepared, before: RunInfo, steps: int) -> l
         steps, max(settings.SOLVER.MAX_ITER, settings.SOLVER.MAX_ITER * len(prepared.dicts) // before.photos)
     )
     cfg.CAPDET.VIEWS.MOST = min(cfg.CAPDET.VIEWS.MOST, VIEWS_A_STEP * cfg.SOLVER.MAX_ITER)
+    cfg.CAPDET.VIEWS.FEWEST = min(cfg.CAPDET.VIEWS.FEWEST, NEW_VIEWS_A_STEP * cfg.SOLVER.MAX_ITER)
     if len(prepared.classes) > len(before.classes):
         cfg.MODEL.WEIGHTS = str(_with_room_for_classes(cfg, new.path / "start.safetensors"))
     overruled, prepared = prepared.overruled, after_early_rounds(replace(prepared, cfg=cfg), EarlyTrainer.weights)
@@ -117,6 +121,23 @@ def _learn(new: RunFolder, prepared: Prepared, before: RunInfo, steps: int) -> l
             classes[label] = replace(classes[label], agreement=own.agreement, confidence=own.confidence)
     write_results(new, settings, model, prepared, RunInfo(before.key, classes=classes))
     return classes
+
+
+def _measured_again(run: RunFolder, prepared: Prepared) -> list[ClassInfo]:
+    """The earlier model's classes, on the photos that measure the new one."""
+    classes = run.info().classes
+    photos = [
+        prepared.dicts[index] for index, own in prepared.knowledge.items() if own.checked and prepared.held_out[index]
+    ]
+    if not photos:
+        return classes
+    detector = Detector.load(run.path, ["MODEL.DEVICE", prepared.cfg.MODEL.DEVICE])
+    found = detector.predict([photo["file_name"] for photo in photos], masks=False)
+    shown = (matches.at(0) for matches in checked_matches(found, photos, len(prepared.classes)))
+    return [
+        replace(entry, checked_boxes=own.true, box_precision=own.precision, box_recall=own.recall)
+        for entry, own in zip(classes, shown, strict=False)
+    ]
 
 
 def _with_room_for_classes(cfg: CfgNode, path: Path) -> Path:

@@ -136,6 +136,18 @@ def test_new_photos_bring_their_new_class_and_only_they_are_encoded(run, train_s
     assert "zeppelin" in [box["name"] for box in record(run)["n3.jpg"]["boxes"]]
 
 
+def test_both_models_are_measured_on_the_same_held_out_photos(train_scenes, tiny_settings, tmp_path):
+    run = train(train_scenes, tmp_path / "run", tiny_settings)
+    held = {name for name, image in record(run).items() if image["held_out"]}
+    update(run, "--boxes", train_scenes / "instances.json")
+    images = [image for image in record(run).values() if image["held_out"]]
+    assert held == {image["file_name"] for image in images}
+    for change in json.loads(run.changes_file.read_text()):
+        true = sum(name == change["name"] for image in images for name, _ in real(image))
+        assert change["before"]["checked_boxes"] == change["after"]["checked_boxes"] == true
+    assert sum(entry.checked_boxes for entry in run.info().classes) >= len(held) > 0
+
+
 def test_moved_photos_are_asked_for(run, data):
     tell(run, "00001.jpg", complete=True)
     moved = (data / "images").rename(data / "elsewhere")

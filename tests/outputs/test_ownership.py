@@ -128,7 +128,7 @@ def test_a_command_records_all_that_it_writes_and_can_run_again(commands, name, 
 def test_outputs_without_a_manifest_are_recognised(commands, name, tmp_path):
     """Release 0.1 marked its folders instead."""
     call, home = commands
-    unwritten = [MANIFEST, "train.txt", "val.txt"]
+    unwritten = [MANIFEST, "train.txt", "val.txt", "paths.json", "instances_default.json"]
     out = shutil.copytree(home / name, tmp_path / "old", ignore=shutil.ignore_patterns(*unwritten))
     marked = {
         "predict": ["pictures", "maps", "predictions/pictures"],

@@ -19,6 +19,7 @@ def test_the_documented_parts_train_and_predict(tiny_config, train_and_predict):
     exec(module, {})
     parts = {"MAPS.NAME": "MeanPatchMaps", "BOXES.PROPOSALS": "half_windows", "BOXES.CRITERION": "above_average"}
     cfg = tiny_config("default", *(item for key, name in parts.items() for item in (f"CAPDET.{key}", name)))
+    cfg.CAPDET.TRAIN.ROUNDS = 1
     train_and_predict(cfg)
     used = json.loads((Path(cfg.OUTPUT_DIR) / "pseudo_boxes.json").read_text())
     halves = {image["id"]: [image["width"] / 2, image["height"] / 2] for image in used["images"]}
