@@ -1,9 +1,14 @@
 """Boxed photos as a COCO annotation file."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from capdet_d2.readers import BoxedCollection
+from capdet_d2.storage.files import atomic_path
+from capdet_d2.storage.ownership import Manifest
+from capdet_d2.storage.sequences import Lazy
 
 
 class CocoBox(NamedTuple):
@@ -15,23 +20,44 @@ class CocoBox(NamedTuple):
     area: float | None = None  # By default the box's.
 
 
-def coco_file(
-    images: Sequence[Mapping[str, Any]], boxes: Iterable[Iterable[CocoBox]], categories: Mapping[int, str]
-) -> dict[str, Any]:
+Images = Sequence[Mapping[str, Any]]
+Boxes = Iterable[Iterable[CocoBox]]
+
+
+def coco_file(images: Images, boxes: Boxes, categories: Mapping[int, str]) -> dict[str, Any]:
     """`boxes` has those of each of `images`. An image without an "id" gets its number, from 1."""
-    numbered = [{"id": number, **image} for number, image in enumerate(images, 1)]
-    annotations: list[dict[str, Any]] = []
-    for image, own in zip(numbered, boxes, strict=True):
-        for box in own:
-            area = round(box.bbox[2] * box.bbox[3], 2) if box.area is None else box.area
-            annotations.append(
-                {"id": len(annotations) + 1, "image_id": image["id"], "category_id": box.category_id}
-                | {"bbox": list(box.bbox), "area": area, "iscrowd": int(box.crowd)}
-                | ({} if box.segmentation is None else {"segmentation": box.segmentation})
-                | ({} if box.score is None else {"score": box.score})
-            )
+    return {"info": {}, **{key: list(records) for key, records in _lists(images, boxes, categories).items()}}
+
+
+def write_coco(
+    path: Path, images: Images, boxes: Boxes, categories: Mapping[int, str], manifest: Manifest | None = None
+) -> None:
+    """Writes `coco_file` one record at a time."""
+    with atomic_path(path, manifest) as partial, partial.open("w", encoding="utf-8") as file:
+        file.write('{"info": {}')
+        for key, records in _lists(images, boxes, categories).items():
+            file.write(f', "{key}": [')
+            file.writelines((", " if number else "") + json.dumps(own) for number, own in enumerate(records))
+            file.write("]")
+        file.write("}\n")
+
+
+def _lists(images: Images, boxes: Boxes, categories: Mapping[int, str]) -> dict[str, Iterable[dict[str, Any]]]:
+    numbered = Lazy(lambda index: {"id": index + 1, **images[index]}, range(len(images)))
+    owned = ((image["id"], box) for image, own in zip(numbered, boxes, strict=True) for box in own)
+    annotations = (_annotation(number, *pair) for number, pair in enumerate(owned, 1))
     named = [{"id": key, "name": name, "supercategory": ""} for key, name in sorted(categories.items())]
-    return {"info": {}, "licenses": [], "images": numbered, "annotations": annotations, "categories": named}
+    return {"licenses": [], "images": numbered, "annotations": annotations, "categories": named}
+
+
+def _annotation(number: int, image_id: int, box: CocoBox) -> dict[str, Any]:
+    area = round(box.bbox[2] * box.bbox[3], 2) if box.area is None else box.area
+    return (
+        {"id": number, "image_id": image_id, "category_id": box.category_id}
+        | {"bbox": list(box.bbox), "area": area, "iscrowd": int(box.crowd)}
+        | ({} if box.segmentation is None else {"segmentation": box.segmentation})
+        | ({} if box.score is None else {"score": box.score})
+    )
 
 
 def as_coco(collection: BoxedCollection) -> dict[str, Any]:

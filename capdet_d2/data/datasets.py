@@ -3,7 +3,7 @@
 A captioned dataset's dicts have "captions" and "tagged", and its metadata may have `classes` (name -> synonyms).
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from capdet_d2.errors import CapdetError
 from capdet_d2.readers import BoxedCollection, Collection, Photo, ReadOptions, read_boxes, read_classes, read_collection
 from capdet_d2.readers.splits import Purpose
 from capdet_d2.storage.files import cache_dir, digest, write_json
+from capdet_d2.storage.sequences import spooled
 
 Classes = str | Path | Sequence[str] | Mapping[str, Sequence[str]]
 _OPTIONS = [field.name for field in fields(ReadOptions)]
@@ -41,10 +42,10 @@ def register_caption_dataset(
     synonyms = {} if classes is None else class_synonyms(classes, read_options.encoding)
     words = [word for own, others in synonyms.items() for word in (own, *others)]
     collection = read_collection(Path(images), Path(captions) if captions else None, read_options, words)
-    dicts = [
+    dicts = (
         _photo_dict(photo, number) | {"captions": photo.captions, "tagged": photo.tagged}
         for number, photo in enumerate(collection.photos, 1)
-    ]
+    )
     metadata: dict[str, Any] = {"classes": synonyms, "thing_classes": list(synonyms)} if synonyms else {}
     _register(name, dicts, **_reading_notes(collection), **metadata)
 
@@ -86,7 +87,7 @@ def register_box_dataset(
     write_json(json_file, coco)
     _register(
         name,
-        list(dicts.values()),
+        dicts.values(),
         **_reading_notes(collection),
         thing_classes=[collection.categories[key] for key in numbers],
         thing_dataset_id_to_contiguous_id=numbers,
@@ -118,13 +119,13 @@ def is_voc(name: str) -> bool:
     return all(MetadataCatalog.get(name).get(key) for key in ("dirname", "split", "year"))
 
 
-def dataset_dicts(name: str) -> list[dict[str, Any]]:
+def dataset_dicts(name: str) -> Sequence[dict[str, Any]]:
     if name not in DatasetCatalog:
         raise CapdetError(f"There is no dataset {name!r}. List it in CAPDET.DATASETS, or register it from Python.")
     if is_voc(name):
         metadata = MetadataCatalog.get(name)
         return read_voc(Path(metadata.dirname), metadata.split, metadata.thing_classes)
-    return DatasetCatalog.get(name)
+    return load.dicts if isinstance(load := DatasetCatalog[name], _Spooled) else load()
 
 
 def _reading_notes(collection: Collection | BoxedCollection) -> dict[str, Any]:
@@ -141,10 +142,22 @@ def _photo_dict(photo: Photo, number: int) -> dict[str, Any]:
     }
 
 
-def _register(name: str, dicts: list[dict[str, Any]], **metadata: Any) -> None:
+class _Spooled:
+    """Detectron2's catalog gets a list. Training reads the dicts one by one."""
+
+    def __init__(self, dicts: Iterable[dict[str, Any]]) -> None:
+        self.dicts: Sequence[dict[str, Any]] = spooled(dicts)
+
+    def __call__(self) -> list[dict[str, Any]]:
+        if not isinstance(self.dicts, list):
+            self.dicts = list(self.dicts)  # Training should see what the caller changes in them.
+        return self.dicts
+
+
+def _register(name: str, dicts: Iterable[dict[str, Any]], **metadata: Any) -> None:
     """A name that is registered again means the new photos, as when a notebook's cell runs twice."""
     for catalog in (DatasetCatalog, MetadataCatalog):
         if name in catalog:
             catalog.remove(name)
-    DatasetCatalog.register(name, lambda: dicts)
+    DatasetCatalog.register(name, _Spooled(dicts))
     MetadataCatalog.get(name).set(**metadata)

@@ -1,5 +1,6 @@
 """Signs of each class's quality that need no real boxes: how well the detector repeats its lessons in a mirror."""
 
+from array import array
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ class Agreement(NamedTuple):
 
 def class_sample(photos: Sequence[dict[str, Any]], classes: int, each: int) -> list[dict[str, Any]]:
     """About `each` photos of each class."""
-    by_class: list[list[int]] = [[] for _ in range(classes)]
+    by_class = [array("q") for _ in range(classes)]
     for index, photo in enumerate(photos):
         for label in photo["present"]:
             by_class[label].append(index)

@@ -3,25 +3,27 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import median
 from typing import Any
 
-from capdet_d2.data.coco_format import CocoBox, coco_file
+from capdet_d2.data.coco_format import CocoBox, write_coco
 from capdet_d2.pipeline.annotations import is_alternative
 from capdet_d2.pipeline.lessons import Prepared
+from capdet_d2.storage.sequences import Lazy
 
 Dict = dict[str, Any]
 TYPICAL_SCORE = 0.8  # Of a photo's best box for a class.
 
 
-def box_record(prepared: Prepared) -> Dict:
+def write_box_record(path: Path, prepared: Prepared) -> None:
     """A COCO file whose images also have their path, captions and labels. Only pseudo boxes have a score."""
     powers = _score_powers(prepared.dicts)
-    images = [_image(prepared, index) for index in range(len(prepared.dicts))]
+    images = Lazy(lambda index: _image(prepared, index), range(len(prepared.dicts)))
     boxes = (
         [_coco_box(box, powers) for box in own["annotations"] if not is_alternative(box)] for own in prepared.dicts
     )
-    return coco_file(images, boxes, dict(enumerate(prepared.classes, 1)))
+    write_coco(path, images, boxes, dict(enumerate(prepared.classes, 1)))
 
 
 def _image(prepared: Prepared, index: int) -> Dict:

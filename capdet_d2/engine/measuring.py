@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +28,7 @@ from capdet_d2.pipeline.confusions import confused_classes
 from capdet_d2.pipeline.lessons import Prepared
 from capdet_d2.progress import progress_bar
 from capdet_d2.storage.run_folder import ClassInfo, RunInfo
+from capdet_d2.storage.sequences import Lazy, chained, picked
 from capdet_d2.storage.stages import gather_shares, own_share
 
 Dict = dict[str, Any]
@@ -61,7 +61,7 @@ def calibrate(cfg: CfgNode, model: nn.Module, prepared: Prepared, in_mirror: boo
             if isinstance(part, Familiarity):
                 part.fit(_usual_looks(Detector(cfg, info, model.state_dict()), prepared, part.directions.shape[1]))
         detector = Detector(cfg, info, model.state_dict())
-        held_out = [prepared.dicts[index] for index in np.flatnonzero(prepared.held_out)]
+        held_out = list(picked(prepared.dicts, np.flatnonzero(prepared.held_out)))
         found = _detect_stored(detector, prepared, held_out)
         measured = measure_classes(found, held_out, prepared.labelled.labels[prepared.held_out])
         classes = [replace(own, **added._asdict()) for own, added in zip(detector.info.classes, measured, strict=True)]
@@ -69,8 +69,7 @@ def calibrate(cfg: CfgNode, model: nn.Module, prepared: Prepared, in_mirror: boo
         if not in_mirror or not isinstance(getattr(detector.model, "roi_heads", None), FactorizedDenseHeads):
             return classes
         # So would a detector with the boxes of an early one.
-        captioned, boxed = (prepared.first_round or prepared).teaching()
-        mirrored = mirrored_sample(captioned + boxed, len(classes))
+        mirrored = mirrored_sample(chained((prepared.first_round or prepared).teaching()), len(classes))
         found, thresholds = _detect("verdicts", detector, mirrored), [entry.threshold for entry in classes]
         agreed = measure_agreement(found, [collage.fields() for collage in mirrored], thresholds)
         return [replace(entry, **own._asdict()) for entry, own in zip(classes, agreed, strict=True)]
@@ -78,7 +77,7 @@ def calibrate(cfg: CfgNode, model: nn.Module, prepared: Prepared, in_mirror: boo
 
 def _usual_looks(detector: Detector, prepared: Prepared, width: int) -> list[Tensor]:
     """For each class, the first `width` features under some of its boxes."""
-    photos = class_sample(list(chain(*prepared.teaching())), len(prepared.classes), FAMILIAR_PHOTOS)
+    photos = class_sample(chained(prepared.teaching()), len(prepared.classes), FAMILIAR_PHOTOS)
     store = prediction_store(detector, prepared, photos)
     pooled, labels = [torch.zeros(0, width)], []
     for number in own_share(range(len(photos))):
@@ -95,7 +94,7 @@ def prediction_store(detector: Detector, prepared: Prepared, photos: Sequence[Di
     """The features of `photos`, which are dataset dicts, as the detector's own encoder gives them."""
     encoder = detector.encoder
     capacity = photos_that_fit(encoder, detector.cfg.CAPDET.ENCODER.STORE_GB)
-    paths, digests = [Path(photo["file_name"]) for photo in photos], [photo["digest"] for photo in photos]
+    paths, digests = Lazy(lambda photo: Path(photo["file_name"]), photos), [photo["digest"] for photo in photos]
     store = FeatureStore("features", encoder, paths, digests, capacity=capacity, timings=prepared.timings)
     store.entries.fill()
     return store

@@ -9,7 +9,7 @@ from detectron2.utils import comm
 from torch import nn
 
 from capdet_d2.config_files import dump_config
-from capdet_d2.engine.box_record import box_record
+from capdet_d2.engine.box_record import write_box_record
 from capdet_d2.pipeline.lessons import Prepared
 from capdet_d2.storage.files import write_json, write_text
 from capdet_d2.storage.records import read_stored, write_record
@@ -22,7 +22,7 @@ def write_results(run: RunFolder, cfg: CfgNode, model: nn.Module, prepared: Prep
     if comm.is_main_process():
         write_record(run.maps_file, read_stored(Path(cfg.CAPDET.MAPS.WEIGHTS)))
         write_record(run.model_file, model.state_dict())
-        write_json(run.pseudo_boxes_file, box_record(prepared))
+        write_box_record(run.pseudo_boxes_file, prepared)
         cfg, paths = _without_paths(cfg)
         write_text(run.config_file, dump_config(cfg))
         if paths:

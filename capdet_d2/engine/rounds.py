@@ -22,11 +22,12 @@ from capdet_d2.engine.measuring import describe_classes, prediction_store
 from capdet_d2.inference.detector import Detector
 from capdet_d2.inference.objects import Objects
 from capdet_d2.pipeline.knowledge import Knowledge, is_misled
-from capdet_d2.pipeline.lessons import Prepared
+from capdet_d2.pipeline.lessons import Dicts, Prepared
 from capdet_d2.pipeline.relabelling import FLOOR, relabelled
 from capdet_d2.storage.files import digest, file_digest
 from capdet_d2.storage.records import Record
 from capdet_d2.storage.run_folder import RunInfo
+from capdet_d2.storage.sequences import chained, picked
 from capdet_d2.storage.stages import PhotoStage, Stage
 
 MOST_STEPS = 2000
@@ -40,15 +41,14 @@ def has_rounds(cfg: CfgNode) -> bool:
 def after_early_rounds(prepared: Prepared, train: Train) -> Prepared:
     """With the last early detector's pseudo boxes, and its weights to start from."""
     for _ in range(prepared.cfg.CAPDET.TRAIN.ROUNDS - 1 if has_rounds(prepared.cfg) else 0):
-        entries = enumerate(prepared.photos.entries)
-        if not (open_photos := [index for index, entry in entries if prepared.labelled.is_open(index, entry)]):
+        if not len(open_photos := np.flatnonzero(prepared.labelled.open_photos(prepared.photos))):
             break
         prepared = _relabelled(prepared, open_photos, _early_detector(prepared, train))
     return prepared
 
 
 def _early_detector(prepared: Prepared, train: Train) -> Stage:
-    cfg, dicts = prepared.cfg.clone(), prepared.training_dicts()
+    cfg, dicts = prepared.cfg.clone(), prepared.lessons()
     steps = prepared.steps(cfg.SOLVER.IMS_PER_BATCH)
     cfg.SOLVER.MAX_ITER = min(max(round(cfg.CAPDET.TRAIN.EARLY_SHARE * steps), 1), MOST_STEPS)
 
@@ -67,10 +67,9 @@ def _early_detector(prepared: Prepared, train: Train) -> Stage:
     return stage
 
 
-def _relabelled(prepared: Prepared, indices: list[int], early: Stage) -> Prepared:
-    cfg, dicts = prepared.cfg.clone(), list(prepared.dicts)
+def _relabelled(prepared: Prepared, indices: np.ndarray, early: Stage) -> Prepared:
+    cfg, photos = prepared.cfg.clone(), picked(prepared.dicts, indices)
     cfg.MODEL.WEIGHTS = str(early.path)
-    photos = [dicts[index] for index in indices]
     found = _detections(Detector(cfg, RunInfo("", classes=describe_classes(prepared))), prepared, photos, early.key)
 
     def fields(number: int, record: Record) -> dict[str, Any]:
@@ -80,28 +79,31 @@ def _relabelled(prepared: Prepared, indices: list[int], early: Stage) -> Prepare
             for box in photo["annotations"]
             if "score" in box and not box["iscrowd"] and not is_misled(box, prepared.overruled)
         ]
-        return knowledge.applied_to(relabelled(record, photo, earlier, knowledge))
+        return photo | knowledge.applied_to(relabelled(record, photo, earlier, knowledge))
 
-    for index, own in zip(indices, found.collect(fields), strict=True):
-        dicts[index] = dicts[index] | own
+    places = np.arange(len(prepared.dicts))
+    places[indices] = len(places) + np.arange(len(indices))
+    dicts = picked(chained([prepared.dicts, found.collect(fields)]), places)
     return replace(prepared, cfg=cfg, dicts=dicts, overruled=set(), first_round=prepared.first_round or prepared)
 
 
-def _detections(detector: Detector, prepared: Prepared, photos: list[dict[str, Any]], key: str) -> PhotoStage:
+def _detections(detector: Detector, prepared: Prepared, photos: Dicts, key: str) -> PhotoStage:
     """Among the classes that each photo may hold."""
     store = prediction_store(detector, prepared, photos)
 
     def detect(numbers: list[int]) -> list[Record]:
-        allowed = torch.zeros(len(numbers), len(prepared.classes), dtype=torch.bool)
-        for row, number in zip(allowed, numbers, strict=True):
-            row[photos[number]["present"] + photos[number]["doubtful"]] = True
-        sizes = [(photos[number]["width"], photos[number]["height"]) for number in numbers]
+        batch = list(picked(photos, numbers))
+        allowed = torch.zeros(len(batch), len(prepared.classes), dtype=torch.bool)
+        for row, photo in zip(allowed, batch, strict=True):
+            row[photo["present"] + photo["doubtful"]] = True
+        sizes = [(photo["width"], photo["height"]) for photo in batch]
         found = detector.detect_stored(map(store.grid, numbers), sizes, FLOOR, detector.cfg.MODEL.MASK_ON, allowed)
         return list(map(_as_record, found))
 
     keys = [digest(photo["digest"], photo["present"], photo["doubtful"]) for photo in photos]
     stage = Stage("relabelling", 1, key, store.key, FLOOR, timings=prepared.timings)
-    return PhotoStage(stage, keys, lambda number: number, detect, **sorted_batches(store.encoder.device))
+    batches = sorted_batches(store.encoder.device)
+    return PhotoStage(stage, keys, lambda number: number, detect, **batches)
 
 
 def _as_record(objects: Objects) -> Record:

@@ -1,9 +1,11 @@
 """An update's photos, captions and classes: those that a run has recorded, and those that the user adds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 from detectron2.config import CfgNode
 
 from capdet_d2 import text
@@ -22,6 +24,7 @@ from capdet_d2.readers import NoCaptions, Photo, ReadOptions, read_boxes, read_c
 from capdet_d2.readers.box_records import BoxedCollection, LabelledBox
 from capdet_d2.storage.corrections import Correction, Corrections, NamedBox
 from capdet_d2.storage.run_folder import RunFolder
+from capdet_d2.storage.sequences import Keyed, Lazy, chained, picked, spooled
 from capdet_d2.storage.stages import Timings
 
 NEW_ABOVE = 0.8  # The share of a word's photos that must be new for it to become a class unasked.
@@ -46,16 +49,17 @@ class RunInputs:
         self.classes: Classes = {entry.name: tuple(entry.synonyms) for entry in self.info.classes}
         self.asked = class_synonyms(added.classes, added.options.encoding) if added.classes else {}
         recorded = self._recorded()
-        entries = with_digests([self._entry(photo) for photo in recorded])
+        entries = with_digests(Lazy(self._entry, recorded))
         # A photo that was changed since is a new one.
-        self._before = {e.digest: own for e, own in zip(entries, recorded, strict=True) if own.digest in ("", e.digest)}
-        self.entries = [e if e.digest in self._before else TrainingPhoto(e.photo, e.digest) for e in entries]
+        same = np.flatnonzero([own.digest in ("", e.digest) for e, own in zip(entries, recorded, strict=True)])
+        self._before = Keyed((entry.digest for entry in picked(entries, same)), picked(recorded, same))
+        self.entries = spooled(e if e.digest in self._before else TrainingPhoto(e.photo, e.digest) for e in entries)
         self.skipped: list = []
         self.folder = added.images or Path(str(recorded[0].path).removesuffix(recorded[0].file_name))
         self._read_captions()
         self.imported = self._read_boxes() if added.boxes else {}
 
-    @property
+    @cached_property
     def fresh(self) -> list[bool]:
         """A flag for each photo that is new, or has other captions now."""
         before = self._before
@@ -64,7 +68,7 @@ class RunInputs:
     def photos(self, cfg: CfgNode, corrections: Corrections) -> TrainingPhotos:
         """With the classes that were asked for, that have a box, or that the new captions bring."""
         photos = TrainingPhotos(self.entries, self.classes, list(self.classes), self.skipped)
-        digests = {entry.digest for entry in self.entries}
+        digests = corrections.keys() & photos.digests
         drawn = {box.name: () for key, own in corrections.items() if key in digests for box in own.boxes}
         offered = drawn | (self.asked or self._new_words(cfg, photos))
         known = text.match_names(list(offered), list(self.classes)) if offered else {}
@@ -81,23 +85,25 @@ class RunInputs:
     def earlier(self) -> Earlier:
         names, is_fresh = list(self.classes), {e.digest for e, own in zip(self.entries, self.fresh, strict=True) if own}
         before = self._before.items()
+        kept = [key for key in self._before if key not in is_fresh]
         return Earlier(
             len(names),
             frozenset(label for label, entry in enumerate(self.info.classes) if entry.pseudo_boxes),
             self.run.maps_file,
             held_out={key: photo.held_out for key, photo in before},
-            pseudo={key: _pseudo_fields(photo) for key, photo in before if key not in is_fresh},
+            pseudo=Keyed(kept, Lazy(lambda key: _pseudo_fields(self._before[key]), kept)),
             told={key: told for key, photo in before if (told := photo.told())},
             checked={key: [names[label] for label in photo.checked] for key, photo in before if photo.checked},
         )
 
-    def _recorded(self) -> list[BoxedPhoto]:
+    def _recorded(self) -> Sequence[BoxedPhoto]:
         """--images may also be the folder that the photos have moved to."""
         photos, images = read_training_boxes(self.run), self.added.images
-        self.has_moved = not all(photo.path.is_file() for photo in photos)
-        photos = [
-            replace(own, path=images / own.file_name) if images and not own.path.is_file() else own for own in photos
-        ]
+        missing = [own.file_name for own in photos if not own.path.is_file()]
+        self.has_moved, self._is_new_home = bool(missing), False
+        if images and any((images / name).is_file() for name in missing):
+            self._is_new_home = True
+            photos = Lazy(lambda own: own if own.path.is_file() else replace(own, path=images / own.file_name), photos)
         if gone := [photo.file_name for photo in photos if not photo.path.is_file()]:
             if 2 * len(gone) > len(photos):
                 raise CapdetError(
@@ -105,7 +111,7 @@ class RunInputs:
                     "If they have moved, give their folder as --images."
                 )
             say(f"Going on without {counted(len(gone), 'photo')} that the run learned from, now gone: {examples(gone)}")
-        return [replace(photo, path=photo.path.absolute()) for photo in photos if photo.path.is_file()]
+        return spooled(replace(photo, path=photo.path.absolute()) for photo in photos if photo.path.is_file())
 
     def _entry(self, own: BoxedPhoto) -> TrainingPhoto:
         """What came as a correction is left out, since the corrections file says it again."""
@@ -128,6 +134,9 @@ class RunInputs:
         added = self.added
         if not (added.images or added.captions):
             return
+        if self._is_new_home and not added.captions:
+            say("The photos have moved, and keep their captions. To add others from that folder, update once more.")
+            return
         words = [word for name, own in (self.classes | self.asked).items() for word in (name, *own)]
         try:
             collection = read_collection(self.folder, added.captions, added.options, words)
@@ -138,14 +147,10 @@ class RunInputs:
             return
         say(collection.summary())
         self.skipped += collection.skipped
-        read = {entry.digest: entry.photo for entry in self._as_entries(collection.photos)}
-        self.entries = [
-            replace(e, photo=replace(e.photo, captions=read[e.digest].captions, tagged=read[e.digest].tagged))
-            if e.digest in read
-            else e
-            for e in self.entries
-        ]
-        self._add([TrainingPhoto(photo, key) for key, photo in read.items()])
+        entries = self._as_entries(collection.photos)
+        read = Keyed((entry.digest for entry in entries), Lazy(lambda entry: entry.photo, entries))
+        self.entries = spooled(_recaptioned(e, read[e.digest]) if e.digest in read else e for e in self.entries)
+        self._add(TrainingPhoto(photo, key) for key, photo in read.items())
 
     def _read_boxes(self) -> Corrections:
         assert self.added.boxes
@@ -168,12 +173,12 @@ class RunInputs:
         return imported
 
     @staticmethod
-    def _as_entries(photos: Sequence[Photo]) -> list[TrainingPhoto]:
-        return with_digests([TrainingPhoto(replace(photo, path=photo.path.absolute())) for photo in photos])
+    def _as_entries(photos: Sequence[Photo]) -> Sequence[TrainingPhoto]:
+        return with_digests(Lazy(lambda photo: TrainingPhoto(replace(photo, path=photo.path.absolute())), photos))
 
-    def _add(self, entries: Sequence[TrainingPhoto]) -> None:
+    def _add(self, entries: Iterable[TrainingPhoto]) -> None:
         known = {entry.digest for entry in self.entries}
-        self.entries += [entry for entry in entries if entry.digest not in known]
+        self.entries = chained([self.entries, spooled(entry for entry in entries if entry.digest not in known)])
 
     def _new_words(self, cfg: CfgNode, photos: TrainingPhotos) -> Classes:
         """The things that the new captions name, and the earlier ones hardly did."""
@@ -185,9 +190,13 @@ class RunInputs:
         new = {
             term.name
             for term in vocabulary.terms
-            if sum(readable.entries[index].digest in fresh for index in term.photos) > NEW_ABOVE * len(term.photos)
+            if sum(readable.digests[index] in fresh for index in term.photos) > NEW_ABOVE * len(term.photos)
         }
         return {name: own for name, own in vocabulary.classes(cfg.CAPDET.WORDS.MAX_CLASSES).items() if name in new}
+
+
+def _recaptioned(entry: TrainingPhoto, read: Photo) -> TrainingPhoto:
+    return replace(entry, photo=replace(entry.photo, captions=read.captions, tagged=read.tagged))
 
 
 def _named(boxes: Sequence[LabelledBox], collection: BoxedCollection) -> list[NamedBox]:

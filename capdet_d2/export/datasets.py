@@ -1,14 +1,15 @@
 """Boxed photos as a COCO or YOLO dataset that labelling tools and trainers load."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+import numpy as np
 import yaml
 
-from capdet_d2.data.coco_format import CocoBox, coco_file
+from capdet_d2.data.coco_format import CocoBox, write_coco
 from capdet_d2.errors import CapdetError
 from capdet_d2.export.metadata import without_metadata
 from capdet_d2.export.round_trip import marked, record_export
@@ -21,8 +22,9 @@ from capdet_d2.progress import progress_bar
 from capdet_d2.readers import Skipped, UnreadablePhoto, load_photo
 from capdet_d2.readers.box_formats import COCO_FILE, CVAT_FILE
 from capdet_d2.readers.photos import open_photo, photo_orientation
-from capdet_d2.storage.files import write_json, write_text, writing_to
+from capdet_d2.storage.files import write_text, writing_to
 from capdet_d2.storage.ownership import DRAFT, Manifest
+from capdet_d2.storage.sequences import Keyed, Lazy, picked, spooled
 
 DatasetKind = Literal["coco", "yolo"]
 SPLITS = ("train", "val")
@@ -84,59 +86,62 @@ def write_dataset(
     photos: Sequence[BoxedPhoto], names: Sequence[str], layout: Layout, output: Path, run: Path | None = None
 ) -> Exported:
     """With upright copies of the photos, without metadata. Those that are `held_out` validate."""
-    photos = [marked(photo, names) for photo in photos]
+    photos = spooled(marked(photo, names) for photo in photos)
     manifest = Manifest(output)
-    old = check_dataset(manifest, layout, [photo.path for photo in photos])
+    old = check_dataset(manifest, layout, (photo.path for photo in photos))
     output.mkdir(parents=True, exist_ok=True)
     with writing_to(output), tempfile.TemporaryDirectory(prefix=f"{DRAFT}export-", dir=output) as partial:
         draft = Path(partial)
         for name in layout.folders:
             (draft / name).mkdir(parents=True)
         originals, skipped = _copy_photos(photos, draft / "images")
-        copies = [replace(photo, file_name=name) for name, photo in originals.items()]
-        splits = _split(copies)
+        copies = Lazy(lambda name: replace(originals[name], file_name=name), list(originals))
+        splits, frames = _split(copies), {}
         for split, own in splits.items():
             for photo in own:
                 copy = draft / "images" / photo.file_name
                 place = Path(layout.folder("images", split), photo.file_name)
                 copy.replace(draft / place)
                 if photo.path.parent.name.startswith(DRAFT):  # A video's frame has no other file.
-                    originals[photo.file_name] = replace(photo, path=output / place)
+                    frames[photo.file_name] = replace(photo, path=output / place)
         if layout.kind == "yolo":
             _write_yolo(draft, splits, names, layout)
         elif layout.has_split_folders:
             for split, own in splits.items():
-                write_json(draft / layout.annotations(split), coco_content(own, names))
+                write_annotations(draft / layout.annotations(split), own, names)
         else:
-            write_json(draft / COCO_FILE, coco_content(copies, names))
+            write_annotations(draft / COCO_FILE, copies, names)
             # CVAT would show a box that has an outline as a polygon.
-            plain = [replace(own, boxes=[box._replace(segmentation=None) for box in own.boxes]) for own in copies]
-            write_json(draft / CVAT_FILE, coco_content(copies if layout.masks else plain, names))
-        new = [path.relative_to(draft) for name in layout.folders for path in (draft / name).iterdir()]
-        new += map(Path, sorted(layout.files, key=lambda name: name == layout.start))  # That one comes last.
-        manifest.check([output / file for file in new], allow_edited=True)
+            plain = Lazy(lambda own: replace(own, boxes=[b._replace(segmentation=None) for b in own.boxes]), copies)
+            write_annotations(draft / CVAT_FILE, copies if layout.masks else plain, names)
+        new = [f"{name}/{path.name}" for name in layout.folders for path in (draft / name).iterdir()]
+        new += sorted(layout.files, key=lambda name: name == layout.start)  # That one comes last.
+        manifest.check((output / file for file in new), allow_edited=True)
         discard(manifest, old)
         for file in new:
             manifest.put(draft / file, output / file)
-    record_export(originals, names, run)
+    sources = Lazy(lambda name: frames.get(name) or originals[name], list(originals))
+    record_export(Keyed(originals, sources), names, run)
     return Exported(output / layout.start, len(copies), skipped)
 
 
-def coco_content(photos: Sequence[BoxedPhoto], names: Sequence[str]) -> dict[str, Any]:
-    images = [{"file_name": photo.file_name, "width": photo.size[0], "height": photo.size[1]} for photo in photos]
+def write_annotations(
+    path: Path, photos: Sequence[BoxedPhoto], names: Sequence[str], manifest: Manifest | None = None
+) -> None:
+    images = Lazy(lambda own: {"file_name": own.file_name, "width": own.size[0], "height": own.size[1]}, photos)
     # CVAT refuses a box without the key "segmentation".
     boxes = ([CocoBox(b.label + 1, b.bbox, b.crowd, b.score, b.segmentation or []) for b in p.boxes] for p in photos)
-    return coco_file(images, boxes, dict(enumerate(names, 1)))
+    write_coco(path, images, boxes, dict(enumerate(names, 1)), manifest)
 
 
-def _split(photos: Sequence[BoxedPhoto]) -> dict[str, list[BoxedPhoto]]:
-    held_out = [photo for photo in photos if photo.held_out]
-    validation = list(held_out if 0 < len(held_out) < len(photos) else photos[1::10])
-    names = {photo.file_name for photo in validation}
-    return {"train": [photo for photo in photos if photo.file_name not in names], "val": validation}
+def _split(photos: Sequence[BoxedPhoto]) -> dict[str, Sequence[BoxedPhoto]]:
+    validates = np.array([photo.held_out for photo in photos])
+    if validates.all() or not validates.any():
+        validates = np.arange(len(photos)) % 10 == 1
+    return {"train": picked(photos, np.flatnonzero(~validates)), "val": picked(photos, np.flatnonzero(validates))}
 
 
-def _copy_photos(photos: Sequence[BoxedPhoto], folder: Path) -> tuple[dict[str, BoxedPhoto], list[Skipped]]:
+def _copy_photos(photos: Sequence[BoxedPhoto], folder: Path) -> tuple[Mapping[str, BoxedPhoto], list[Skipped]]:
     """Into one flat folder, since many tools look no deeper. Gives the photos by the names of their copies."""
 
     def copy(photo: BoxedPhoto, stem: str) -> str | Skipped:
@@ -168,7 +173,8 @@ def _copy_photos(photos: Sequence[BoxedPhoto], folder: Path) -> tuple[dict[str, 
     if len(skipped) == len(results):
         head = "None of the training photos can be read. If they were moved, name their folder with --images."
         raise CapdetError("\n".join([head, *describe_skipped(skipped)]))
-    return {name: photo for name, photo in zip(results, photos, strict=True) if isinstance(name, str)}, skipped
+    copied = {name: number for number, name in enumerate(results) if isinstance(name, str)}
+    return Keyed(copied, picked(photos, list(copied.values()))), skipped
 
 
 def _is_plain(path: Path) -> bool:
@@ -179,7 +185,7 @@ def _is_plain(path: Path) -> bool:
     return is_simple and is_usual and photo_orientation(path) == 1
 
 
-def _write_yolo(folder: Path, splits: dict[str, list[BoxedPhoto]], names: Sequence[str], layout: Layout) -> None:
+def _write_yolo(folder: Path, splits: dict[str, Sequence[BoxedPhoto]], names: Sequence[str], layout: Layout) -> None:
     places = {}
     for split, photos in splits.items():
         for photo in photos:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.export.datasets import DatasetKind, Exported, Layout, check_dataset, coco_content, write_dataset
+from capdet_d2.export.datasets import DatasetKind, Exported, Layout, check_dataset, write_annotations, write_dataset
 from capdet_d2.export.round_trip import marked, record_export
 from capdet_d2.inference.predictor import check_threshold
 from capdet_d2.messages import examples
@@ -17,9 +17,9 @@ from capdet_d2.readers.names import fold
 from capdet_d2.review.order import Order
 from capdet_d2.review.photos import read_photos
 from capdet_d2.storage.corrections import read_corrections
-from capdet_d2.storage.files import write_json
 from capdet_d2.storage.ownership import Manifest
 from capdet_d2.storage.run_folder import ClassInfo, RunFolder
+from capdet_d2.storage.sequences import Keyed, spooled
 
 
 def export_dataset(
@@ -47,18 +47,18 @@ def export_dataset(
     floors = [entry.threshold if threshold is None else check_threshold(threshold) for entry in known]
     photos = _above(photos, floors, labels)
     if not (has_all_classes or most):
-        photos = [photo for photo in photos if photo.boxes or set(photo.labels) & set(labels)]
+        photos = spooled(photo for photo in photos if photo.boxes or set(photo.labels) & set(labels))
     if not photos:
         raise CapdetError("No photo is left to export. Leave out --classes or --photos.")
     if kind == "coco" and output.suffix.lower() == ".json":
-        manifest, photos = manifest_for_file(output), [marked(photo, names) for photo in photos]
+        manifest, photos = manifest_for_file(output), spooled(marked(photo, names) for photo in photos)
         check_replaceable(manifest, [output], overwrite)
         discard(manifest, manifest.edited([output]))
-        write_json(output, coco_content(photos, names), manifest)
-        record_export({photo.file_name: photo for photo in photos}, names, run.path)
+        write_annotations(output, photos, names, manifest)
+        record_export(Keyed((photo.file_name for photo in photos), photos), names, run.path)
         return Exported(output, len(photos), [])
     layout, manifest = Layout(kind, masks), Manifest(output)
-    check_replaceable(manifest, check_dataset(manifest, layout, [photo.path for photo in photos]), overwrite)
+    check_replaceable(manifest, check_dataset(manifest, layout, (photo.path for photo in photos)), overwrite)
     return write_dataset(photos, names, layout, output, run.path)
 
 
@@ -82,15 +82,17 @@ def _most_useful(run: RunFolder, images: Path | None, most: int, names: Sequence
     return chosen
 
 
-def _above(photos: list[BoxedPhoto], floors: list[float], labels: list[int]) -> list[BoxedPhoto]:
+def _above(photos: Sequence[BoxedPhoto], floors: list[float], labels: list[int]) -> Sequence[BoxedPhoto]:
     """The boxes of `labels`, numbered anew. Real boxes have no score, and all stay."""
-    numbers, kept, before = {label: number for number, label in enumerate(labels)}, [], 0
-    for photo in photos:
+    numbers = {label: number for number, label in enumerate(labels)}
+
+    def trimmed(photo: BoxedPhoto) -> BoxedPhoto:
         boxes = [box for box in photo.boxes if box.label in numbers]
         sure = [box for box in boxes if box.score is None or box.score >= floors[box.label]]
         checked = [numbers[label] for label in photo.checked if label in numbers]
-        kept.append(replace(photo, boxes=[box._replace(label=numbers[box.label]) for box in sure], checked=checked))
-        before += len(boxes)
+        return replace(photo, boxes=[box._replace(label=numbers[box.label]) for box in sure], checked=checked)
+
+    kept, before = spooled(map(trimmed, photos)), sum(box.label in numbers for photo in photos for box in photo.boxes)
     if below := before - sum(len(photo.boxes) for photo in kept):
         say(f"{below:,} of {before:,} boxes are below their threshold and left out. --threshold 0 keeps all.")
     return kept

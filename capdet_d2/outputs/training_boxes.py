@@ -1,17 +1,23 @@
 """The photos and boxes that a run trained on, read back from its folder."""
 
-from collections.abc import Iterable, Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.messages import examples
-from capdet_d2.readers import UnreadablePhoto, photo_size, read_json
+from capdet_d2.readers import UnreadablePhoto, photo_size
+from capdet_d2.readers.text_files import read_json_list
 from capdet_d2.storage.files import digest
+from capdet_d2.storage.sequences import picked, spooled
 
 if TYPE_CHECKING:
     from capdet_d2.storage.run_folder import RunFolder
+
+Dict = dict[str, Any]
 
 
 class TrainingBox(NamedTuple):
@@ -41,7 +47,7 @@ class BoxedPhoto:
 
     def told(self) -> str:
         real = [box for box in self.boxes if box.score is None]
-        return told_digest(*([box[:2] for box in boxes] for boxes in (real, self.rejected)), self.checked)
+        return told_digest([box[:2] for box in real], [box[:2] for box in self.rejected], self.checked)
 
     def shares(self, box: TrainingBox) -> list[float]:
         """The box as xyxy shares of the photo."""
@@ -64,44 +70,58 @@ def told_digest(real: Iterable[tuple], rejected: Iterable[tuple], checked: Itera
     return digest(told) if any(told) else ""
 
 
-def read_training_boxes(run: "RunFolder", images: Path | None = None) -> list[BoxedPhoto]:
+def read_training_boxes(run: "RunFolder", images: Path | None = None) -> Sequence[BoxedPhoto]:
     """`images` is the photos' folder, if they have been moved."""
     if images and not images.is_dir():
         raise CapdetError(f"{images} is not a folder. Give the folder that holds the training photos.")
     info = run.finished_info()
-    classes, content = range(len(info.classes)), read_json(run.pseudo_boxes_file)
+    classes = range(len(info.classes))
     try:
-        photos = {}
-        for image in content["images"]:
-            moved = images and images / image["file_name"]
-            photos[image["id"]] = BoxedPhoto(
-                image["file_name"],
-                moved if moved and moved.is_file() else Path(image["path"]),
-                (image["width"], image["height"]),
-                image["captions"],
-                [classes[label - 1] for label in image["labels"]],
-                image["held_out"],
-                digest=image.get("digest", ""),
-                source_id=image.get("source_id"),
-                tagged=image.get("tagged", False),
-                doubtful=[classes[label - 1] for label in image.get("doubtful", ())],
-                checked=[classes[label - 1] for label in image.get("checked", ())],
-                rejected=[
-                    TrainingBox(classes[box["category_id"] - 1], box["bbox"], None, False)
-                    for box in image.get("rejected", ())
-                ],
-                has_given_boxes=image.get("given", False),
-            )
-        for box in content["annotations"]:
-            label, is_crowd = classes[box["category_id"] - 1], bool(box["iscrowd"])
-            own = TrainingBox(label, box["bbox"], box.get("score"), is_crowd, box.get("segmentation", []))
-            photos[box["image_id"]].boxes.append(own)
+        recorded = (_photo(*pair, classes, images) for pair in _with_annotations(run.pseudo_boxes_file))
+        photos = spooled(_from_format_1(photo, classes) if info.format == 1 else photo for photo in recorded)
     except (LookupError, TypeError):
         raise CapdetError(f"{run.pseudo_boxes_file} is damaged. Restore it from a copy, or train again.") from None
-    if images and not any((images / photo.file_name).is_file() for photo in photos.values()):
-        names = examples(photo.file_name for photo in photos.values())
+    if images and not any((images / photo.file_name).is_file() for photo in photos):
+        names = examples(photo.file_name for photo in photos)
         raise CapdetError(f"{images} holds none of the training photos ({names}). Check --images.")
-    return [_from_format_1(photo, classes) if info.format == 1 else photo for photo in photos.values()]
+    return photos
+
+
+def _with_annotations(path: Path) -> Iterator[tuple[Dict, Sequence[Dict]]]:
+    """Each image of a COCO file, with its annotations."""
+    annotations, places = read_json_list(path, "annotations"), defaultdict[int, array](lambda: array("q"))
+    for place, box in enumerate(annotations):
+        places[box["image_id"]].append(place)
+    for image in read_json_list(path, "images"):
+        yield image, picked(annotations, places.pop(image["id"], ()))
+    if places:
+        raise LookupError("An annotation has no image.")
+
+
+def _photo(image: Dict, annotations: Sequence[Dict], classes: range, folder: Path | None) -> BoxedPhoto:
+    def as_box(own: Dict) -> TrainingBox:
+        label, is_crowd = classes[own["category_id"] - 1], bool(own["iscrowd"])
+        return TrainingBox(label, own["bbox"], own.get("score"), is_crowd, own.get("segmentation", []))
+
+    moved = folder and folder / image["file_name"]
+    return BoxedPhoto(
+        image["file_name"],
+        moved if moved and moved.is_file() else Path(image["path"]),
+        (image["width"], image["height"]),
+        image["captions"],
+        [classes[label - 1] for label in image["labels"]],
+        image["held_out"],
+        list(map(as_box, annotations)),
+        digest=image.get("digest", ""),
+        source_id=image.get("source_id"),
+        tagged=image.get("tagged", False),
+        doubtful=[classes[label - 1] for label in image.get("doubtful", ())],
+        checked=[classes[label - 1] for label in image.get("checked", ())],
+        rejected=[
+            TrainingBox(classes[box["category_id"] - 1], box["bbox"], None, False) for box in image.get("rejected", ())
+        ],
+        has_given_boxes=image.get("given", False),
+    )
 
 
 def _from_format_1(photo: BoxedPhoto, classes: range) -> BoxedPhoto:

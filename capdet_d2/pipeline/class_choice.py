@@ -22,6 +22,7 @@ from capdet_d2.pipeline.words import Classes, count_terms
 from capdet_d2.progress import say
 from capdet_d2.readers.limits import MAX_CLASSES
 from capdet_d2.storage.records import Record, from_tensor, to_tensor
+from capdet_d2.storage.sequences import Lazy, chained
 from capdet_d2.storage.stages import Stage, Timings
 from capdet_d2.threads import prefetched
 
@@ -69,12 +70,12 @@ def rank_words(cfg: CfgNode, photos: TrainingPhotos, store: FeatureStore, timing
 
 def _terms(photos: TrainingPhotos) -> list[text.Term]:
     """Captions that only list labels offer them whole, as tags do."""
-    own = [entry.photo for entry in photos.entries]
-    labels = text.as_tags([() if photo.tagged else photo.captions for photo in own])
+    captions, tagged, indices = photos.captions, photos.tagged, range(len(photos.entries))
+    labels = text.as_tags(Lazy(lambda index: () if tagged[index] else captions[index], indices))
     if labels is None:
         return count_terms(photos)
-    tags = [photo.captions if photo.tagged else items for photo, items in zip(own, labels, strict=True)]
-    return text.count_terms(tags, [True] * len(own))
+    tags = Lazy(lambda index: captions[index] if tagged[index] else labels[index], indices)
+    return text.count_terms(tags, [True] * len(tags))
 
 
 def _translate(terms: Sequence[text.Term], photos: TrainingPhotos, timings: Timings) -> dict[str, str]:
@@ -85,9 +86,8 @@ def _translate(terms: Sequence[text.Term], photos: TrainingPhotos, timings: Timi
 
     def compute() -> Record:
         say(f"Some captions are not in English. Finding their words for things with {TRANSLATOR}.")
-        captions = [caption for entry in photos.entries for caption in entry.photo.captions]
         english = text.translate(
-            foreign, captions, lambda words: word_vectors(TRANSLATOR, words, TRANSLATOR_WIDTH).numpy()
+            foreign, chained(photos.captions), lambda words: word_vectors(TRANSLATOR, words, TRANSLATOR_WIDTH).numpy()
         )
         return {"english": to_tensor(english)}
 
@@ -103,7 +103,7 @@ def _translate(terms: Sequence[text.Term], photos: TrainingPhotos, timings: Timi
 def classes_from_captions(cfg: CfgNode, photos: TrainingPhotos, store: FeatureStore, timings: Timings) -> Classes:
     """The classes of any real boxes, then every tag, then the captions' most important things."""
     chosen: Classes = {}
-    if any(entry.photo.captions for entry in photos.entries):
+    if any(photos.captions):
         vocabulary = rank_words(cfg, photos, store, timings)
         chosen = vocabulary.classes(cfg.CAPDET.WORDS.MAX_CLASSES)
         _check_tags([term for term in vocabulary.terms if term.is_tag])

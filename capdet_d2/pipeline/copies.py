@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,10 @@ from safetensors import SafetensorError, safe_open
 
 from capdet_d2.encoders.store import FeatureStore
 from capdet_d2.readers import UnreadablePhoto, load_photo
+from capdet_d2.storage.stages import gather_shares, own_share
 
 SIDE = 24  # Of the thumbnails that are compared.
+KEPT_THUMBNAILS = 256
 LEAST_COSINE = 0.7
 NEIGHBOURS = 5  # A larger group is reached through its members.
 MOST_DIFFERENCE = 0.2  # Root mean square, as a share of the photo's contrast.
@@ -22,25 +25,24 @@ class Copies:
     """The encoder's `summaries` [photos, D] name a few suspects, and only those are decoded to compare their pixels."""
 
     def __init__(self, paths: Sequence[Path], summaries: np.ndarray) -> None:
+        """`summaries` may be of the first photos only. The others then have no suspects."""
         self.paths = paths
         self.directions = summaries / np.linalg.norm(summaries, axis=1, keepdims=True).clip(min=1e-8)
-        self._thumbnails: dict[int, np.ndarray | None] = {}
+        self._thumbnail = lru_cache(KEPT_THUMBNAILS)(partial(_thumbnail, paths))
 
     @classmethod
     def in_store(cls, store: FeatureStore) -> "Copies":
-        """Reads only the summaries. A photo past the store's capacity has none, and so no suspects."""
-        stored = {}
-        for index in range(store.entries.capacity):
-            with suppress(OSError, SafetensorError), safe_open(store.entries.path(index), "numpy") as record:
-                stored[index] = record.get_tensor("summary")
-        summaries = np.zeros((len(store), max(map(len, stored.values()), default=1)), np.float32)
-        for index, summary in stored.items():
-            summaries[index] = summary
-        return cls([source for source in store.sources if isinstance(source, Path)], summaries)
+        """Of the photos within the store's capacity. Each rank reads its own share, since only that is on its disk."""
+        stored = store.entries
+        found = gather_shares([_summary(stored.path(index)) for index in own_share(range(stored.capacity))])
+        summaries = np.zeros((len(found), max(map(len, found), default=0)), np.float32)
+        for row, summary in zip(summaries, found, strict=True):
+            row[: len(summary)] = summary
+        return cls(store.sources, summaries)  # type: ignore[arg-type]
 
     def of(self, index: int) -> list[int]:
         """The other photos that are copies of this one."""
-        group = [index]
+        group = [index] if index < len(self.directions) else []
         for member in group:
             cosines = self.directions @ self.directions[member]
             cosines[group] = -1
@@ -57,10 +59,15 @@ class Copies:
         is_close = np.sqrt((difference**2).mean()) <= MOST_DIFFERENCE * contrast
         return bool(is_close and difference.max() <= MOST_LOCAL_DIFFERENCE)
 
-    def _thumbnail(self, index: int) -> np.ndarray | None:
-        if index not in self._thumbnails:
-            self._thumbnails[index] = None
-            with suppress(UnreadablePhoto):
-                photo = load_photo(self.paths[index], at_least=6 * SIDE)
-                self._thumbnails[index] = np.asarray(photo.resize((SIDE, SIDE), Image.Resampling.BILINEAR), np.float32)
-        return self._thumbnails[index]
+
+def _summary(path: Path) -> np.ndarray:
+    with suppress(OSError, SafetensorError), safe_open(path, "numpy") as record:
+        return record.get_tensor("summary")
+    return np.zeros(0)
+
+
+def _thumbnail(paths: Sequence[Path], index: int) -> np.ndarray | None:
+    with suppress(UnreadablePhoto):
+        photo = load_photo(paths[index], at_least=6 * SIDE)
+        return np.asarray(photo.resize((SIDE, SIDE), Image.Resampling.BILINEAR), np.float32)
+    return None

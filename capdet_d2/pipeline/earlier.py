@@ -1,6 +1,6 @@
 """What an earlier training has found, for an update to go on from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,8 @@ class Earlier:
     learned: frozenset[int] = frozenset()  # The classes that had a box.
     maps_file: Path | None = None
     held_out: dict[str, bool] = field(default_factory=dict)  # For each photo.
-    pseudo: dict[str, Dict] = field(
-        default_factory=dict
-    )  # "annotations" and "doubtful", where the captions still hold.
+    # "annotations" and "doubtful", where the captions still hold.
+    pseudo: Mapping[str, Dict] = field(default_factory=dict)
     told: dict[str, str] = field(default_factory=dict)  # A digest of what the user had said about a photo.
     checked: dict[str, Sequence[str]] = field(default_factory=dict)
 

@@ -1,6 +1,6 @@
 """What a round of training learns from: each photo's boxes and labels, and other pictures of the photos."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,9 +15,11 @@ from capdet_d2.pipeline.knowledge import Knowledge, is_misled, without_misled
 from capdet_d2.pipeline.photos import TrainingPhotos
 from capdet_d2.pipeline.views import Pictures, draw_views
 from capdet_d2.pipeline.words import Classes, Labelled
+from capdet_d2.storage.sequences import Keyed, Lazy, chained, picked
 from capdet_d2.storage.stages import Timings
 
-Dicts = list[dict[str, Any]]
+Dict = dict[str, Any]
+Dicts = Sequence[Dict]
 VIEWS_A_BOXED_PHOTO = 20
 BOXED_SHARE = 1 / 3  # Of the views. Below it, those of photos with real boxes are repeated.
 
@@ -27,6 +29,7 @@ class Prepared:
     """`dicts`, `held_out` and `is_first` have a row for each of `photos`. `cfg` has all that the stages decided.
 
     The photos that `is_first` flags have pseudo boxes from the start. A dict that is "pending" waits for a detector's.
+    The dicts are kept in a file, and read when they are asked for.
     """
 
     cfg: CfgNode
@@ -37,7 +40,7 @@ class Prepared:
     held_out: np.ndarray
     is_first: np.ndarray
     dicts: Dicts
-    knowledge: dict[int, Knowledge]  # By index, for the photos of which the user knows something.
+    knowledge: Mapping[int, Knowledge]  # By index, for the photos of which the user knows something.
     timings: Timings
     tiles: Dicts = field(default_factory=list)
     overruled: set[int] = field(default_factory=set)  # Classes whose pseudo boxes have proved wrong.
@@ -49,47 +52,56 @@ class Prepared:
         if self.cfg.SOLVER.MAX_ITER:
             return self.cfg.SOLVER.MAX_ITER
         if has_fresh_views(self.cfg):  # As many as with stored views.
-            views, photos = self.cfg.CAPDET.VIEWS, len(self._teachers)
+            views, photos = self.cfg.CAPDET.VIEWS, sum(map(len, self._teachers))
             pictures = photos + len(self.tiles) + min(max(views.PER_PHOTO * photos, views.FEWEST), views.MOST)
         else:
-            pictures = len(self.training_dicts())
+            pictures = len(self.lessons())
         return max(round(train.EPOCHS * pictures / batch_size), train.MIN_STEPS)
 
-    def training_dicts(self) -> Dicts:
+    def training_dicts(self) -> list[Dict]:
+        """`lessons` in memory."""
+        return list(self.lessons())
+
+    def lessons(self) -> Dicts:
+        """The photos that train and their views, each as often as it is to be seen."""
         captioned, boxed = self.teaching()
         repeats = self.cfg.CAPDET.TRAIN.BOXED_REPEATS if captioned else 1
         others, of_boxed = self._views
         if has_fresh_views(self.cfg):
             wanted = round(BOXED_SHARE / (1 - BOXED_SHARE) * (len(self.dicts) - len(boxed)) / max(len(boxed), 1))
-            return captioned + others + boxed * min(max(wanted, 1), VIEWS_A_BOXED_PHOTO)
+            return chained([captioned, others, *[boxed] * min(max(wanted, 1), VIEWS_A_BOXED_PHOTO)])
         view_repeats = min(
             max(round(BOXED_SHARE * len(others) / max((1 - BOXED_SHARE) * len(of_boxed), 1)), 1), repeats
         )
-        return captioned + boxed * repeats + others + of_boxed * view_repeats
+        return chained([captioned, *[boxed] * repeats, others, *[of_boxed] * view_repeats])
 
     @property
     def views(self) -> Dicts:
         """Other pictures of the photos, tiles among them."""
-        return [view for group in self._views for view in group]
+        return chained(self._views)
 
     def teaching(self) -> tuple[Dicts, Dicts]:
         """The photos that train: those with captions alone, and those with real boxes."""
-        captioned = [self.dicts[index] for index in self._teachers if index not in self.knowledge]
-        boxed = [self.dicts[index] for index in self._teachers if index in self.knowledge]
-        return captioned, [own | {"annotations": without_misled(own["annotations"], self.overruled)} for own in boxed]
+        captioned, boxed = (picked(self.dicts, indices) for indices in self._teachers)
+        return captioned, Lazy(self._without_misled, boxed)
+
+    def _without_misled(self, own: Dict) -> Dict:
+        return own | {"annotations": without_misled(own["annotations"], self.overruled)}
 
     @cached_property
-    def _teachers(self) -> list[int]:
-        return [index for index in np.flatnonzero(~self.held_out).tolist() if self._teaches(index)]
+    def _teachers(self) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of `teaching`."""
+        teaches = np.array([not held and self._teaches(index) for index, held in enumerate(self.held_out)])
+        return np.flatnonzero(teaches & ~self.photos.has_knowledge), np.flatnonzero(teaches & self.photos.has_knowledge)
 
     def _teaches(self, index: int) -> bool:
         """A photo without boxes must be known to be empty."""
-        entry, own = self.photos.entries[index], self.dicts[index]
-        if index in self.knowledge and (self.knowledge[index].real or entry.boxes is not None):
+        own, told = self.dicts[index], self.knowledge.get(index)
+        if told is not None and (told.real or self.photos.entries[index].boxes is not None):
             return True
         if own.get("pending") or any(is_misled(box, self.overruled) for box in own["annotations"]):
             return False
-        return bool(own["annotations"]) or (not own["present"] and (entry.photo.tagged or not own["doubtful"]))
+        return bool(own["annotations"]) or (not own["present"] and (self.photos.tagged[index] or not own["doubtful"]))
 
     @cached_property
     def _views(self) -> tuple[Dicts, Dicts]:
@@ -109,15 +121,18 @@ class Prepared:
         count = min(max(settings.VIEWS.PER_PHOTO * len(boxed), fewest), settings.VIEWS.MOST)
         of_boxed = pictures.labelled(draw_views(encoder, boxed, count, zoom))
 
-        trains = ~self.held_out & ~np.array([entry.has_given_boxes for entry in self.photos.entries])
+        trains = ~self.held_out & ~self.photos.has_given_boxes
         total = min(max(settings.VIEWS.PER_PHOTO * trains.sum(), settings.VIEWS.FEWEST), settings.VIEWS.MOST)
-        usable = {own["digest"]: own for own in captioned + boxed}
+        digests = self.photos.digests
+        usable = Keyed(picked(digests, np.concatenate(self._teachers)), chained([captioned, boxed]))
         views = []
         for group in (np.flatnonzero(trains & self.is_first), np.flatnonzero(trains & ~self.is_first)):
-            photos = [usable.get(self.dicts[index]["digest"], self.dicts[index]) for index in group]
+            if not any(digests[index] in usable for index in group):
+                continue
+            photos = Lazy(lambda index: usable.get(digests[index]) or self.dicts[index], group)
             drawn = draw_views(encoder, photos, round(total * len(photos) / max(trains.sum(), 1)), zoom)
             views += [view for view in drawn if all(piece.photo["digest"] in usable for piece in view.pieces)]
-        return tiles + pictures.labelled(views), of_boxed
+        return chained([tiles, pictures.labelled(views)]), of_boxed
 
 
 def first_photos(digests: Sequence[str], present: np.ndarray, count: int, per_class: int) -> np.ndarray:

@@ -1,14 +1,17 @@
 """The photos of a config's training datasets, as one list."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import compress
+from os.path import realpath
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.data import MetadataCatalog
+from detectron2.data import Metadata, MetadataCatalog
 from detectron2.structures import BoxMode
 
 import capdet_d2.data.builtin  # noqa: F401  (registers COCO and VOC)
@@ -22,6 +25,7 @@ from capdet_d2.progress import say
 from capdet_d2.readers import Photo, Skipped
 from capdet_d2.storage.corrections import SAME_BOX_ABOVE, Correction, Corrections
 from capdet_d2.storage.files import digest, file_digest
+from capdet_d2.storage.sequences import Lazy, chained, picked, spooled
 from capdet_d2.storage.stages import gather_shares, own_share
 from capdet_d2.threads import prefetched
 
@@ -71,12 +75,36 @@ class TrainingPhoto:
 
 @dataclass(frozen=True)
 class TrainingPhotos:
-    entries: list[TrainingPhoto]
+    entries: Sequence[TrainingPhoto]
     listed_classes: dict[str, tuple[str, ...]]  # Empty if the user gave none.
     boxed_classes: list[str]
     skipped: list[Skipped]
 
+    @cached_property
+    def digests(self) -> list[str]:
+        return [entry.digest for entry in self.entries]
+
     @property
+    def captions(self) -> Sequence[tuple[str, ...]]:
+        return Lazy(lambda entry: entry.photo.captions, self.entries)
+
+    @cached_property
+    def tagged(self) -> list[bool]:
+        return [entry.photo.tagged for entry in self.entries]
+
+    @cached_property
+    def has_given_boxes(self) -> np.ndarray:
+        return np.array([entry.has_given_boxes for entry in self.entries])
+
+    @cached_property
+    def has_knowledge(self) -> np.ndarray:
+        return np.array([entry.has_knowledge for entry in self.entries])
+
+    def known(self) -> Iterator[tuple[int, TrainingPhoto]]:
+        """The photos of which the user knows something, with their indices."""
+        return ((index, self.entries[index]) for index in np.flatnonzero(self.has_knowledge).tolist())
+
+    @cached_property
     def key(self) -> str:
         """Covers all that training reads, and not where it lies."""
         photos = [
@@ -87,7 +115,7 @@ class TrainingPhotos:
 
     def corrected(self, corrections: Corrections, earlier: Earlier) -> "TrainingPhotos":
         """A complete photo has been checked for the classes that there were when it was first learned from."""
-        told = [corrections[entry.digest] for entry in self.entries if entry.digest in corrections]
+        told = [corrections[key] for key in self.digests if key in corrections]
         if len(told) < len(corrections):
             say(f"Leaving out the corrections of {counted(len(corrections) - len(told), 'photo')} that this run lacks.")
         if not told:
@@ -96,18 +124,17 @@ class TrainingPhotos:
         say(f"Using corrections on {counted(len(told), 'photo')}. Boxes called right: {right:,}, wrong: {wrong:,}.")
         drawn = [name for own in told for name in (*(box.name for box in own.boxes), *own.complete_for)]
         classes = tuple(dict.fromkeys([*list(self.listed_classes)[: earlier.classes or None], *drawn]))
-        entries = [
+        entries = spooled(
             entry.corrected(corrections[entry.digest], earlier.checked.get(entry.digest, classes))
             if entry.digest in corrections
             else entry
             for entry in self.entries
-        ]
+        )
         return replace(self, entries=entries, boxed_classes=list(dict.fromkeys([*self.boxed_classes, *classes])))
 
     def without(self, unreadable: list[int]) -> "TrainingPhotos":
-        left_out = set(unreadable)
         skipped = [Skipped(self.entries[i].photo.file_name, "photo is damaged or cut short") for i in unreadable]
-        entries = [entry for index, entry in enumerate(self.entries) if index not in left_out]
+        entries = picked(self.entries, np.delete(np.arange(len(self.entries)), unreadable))
         for line in describe_skipped(skipped):
             say(line)
         if not entries:
@@ -118,48 +145,54 @@ class TrainingPhotos:
 def gather_photos(cfg: CfgNode) -> TrainingPhotos:
     """Any registered dataset with "captions" or "annotations" will do. A photo in both kinds keeps both."""
     register_config_datasets(cfg)
-    captioned: dict[Path, TrainingPhoto] = {}
-    boxed: dict[Path, TrainingPhoto] = {}
+    parts: list[Sequence[TrainingPhoto]] = []
+    captioned: dict[str, int] = {}  # By the file's real path, its place among the parts' photos.
+    boxed: dict[str, int] = {}
     listed: dict[str, tuple[str, ...]] = {}
     boxed_classes: list[str] = []
     skipped = []
-    left_out: set[Path] = set()
+    left_out: set[str] = set()
     for name in cfg.DATASETS.TRAIN:
         dicts, metadata = dataset_dicts(name), MetadataCatalog.get(name)
         if summary := metadata.get("summary"):
             say(summary)
         skipped += metadata.get("skipped", [])
-        left_out |= {path.resolve() for path in metadata.get("left_out", [])}
+        left_out |= set(map(realpath, metadata.get("left_out", [])))
         listed |= metadata.get("classes", {})
-        for entry in dicts:
-            photo = _as_photo(entry)
-            if "annotations" in entry:
-                boxed[photo.path.resolve()] = _boxed_photo(photo, entry, metadata.thing_classes)
-            else:
-                captioned[photo.path.resolve()] = TrainingPhoto(photo)
+        for place, entry in enumerate(dicts, sum(map(len, parts))):
+            (boxed if "annotations" in entry else captioned)[realpath(entry["file_name"])] = place
+        parts.append(Lazy(partial(_training_photo, metadata=metadata), dicts))
         if dicts and "annotations" in dicts[0]:
             boxed_classes += metadata.thing_classes
     # A photo that one source puts in the test split stays there, whatever another says.
-    found = [entry for source in (captioned, boxed) for path, entry in source.items() if path not in left_out]
+    found = [place for source in (captioned, boxed) for path, place in source.items() if path not in left_out]
     if not found:
         raise CapdetError("There are no photos to train on. Name a dataset in DATASETS.TRAIN.")
-    return TrainingPhotos(joined(with_digests(found)), listed, list(dict.fromkeys(boxed_classes)), skipped)
+    entries = joined(with_digests(picked(chained(parts), found)))
+    return TrainingPhotos(entries, listed, list(dict.fromkeys(boxed_classes)), skipped)
 
 
-def with_digests(entries: Sequence[TrainingPhoto]) -> list[TrainingPhoto]:
-    digests = gather_shares(list(prefetched(file_digest, [entry.photo.path for entry in own_share(entries)])))
-    return [replace(entry, digest=content) for entry, content in zip(entries, digests, strict=True)]
+def with_digests(entries: Sequence[TrainingPhoto]) -> Sequence[TrainingPhoto]:
+    digests = gather_shares(list(prefetched(file_digest, (entry.photo.path for entry in own_share(entries)))))
+    return spooled(replace(entry, digest=content) for entry, content in zip(entries, digests, strict=True))
 
 
-def joined(entries: Sequence[TrainingPhoto]) -> list[TrainingPhoto]:
+def joined(entries: Sequence[TrainingPhoto]) -> Sequence[TrainingPhoto]:
     """Gives boxes to the captioned photo with the same content, since a labelling tool often works on copies."""
-    boxed = {entry.digest: entry for entry in entries if entry.has_given_boxes}
-    captioned = {entry.digest for entry in entries if not entry.has_given_boxes}
-    return [
-        entry if entry.has_given_boxes else replace(boxed.get(entry.digest, entry), photo=entry.photo)
+    boxed = {entry.digest: index for index, entry in enumerate(entries) if entry.has_given_boxes}
+    if not boxed:
+        return entries
+    both = {entry.digest for entry in entries if entry.digest in boxed and not entry.has_given_boxes}
+    return spooled(
+        replace(entries[boxed[entry.digest]], photo=entry.photo) if entry.digest in both else entry
         for entry in entries
-        if not (entry.has_given_boxes and entry.digest in captioned)
-    ]
+        if not (entry.has_given_boxes and entry.digest in both)
+    )
+
+
+def _training_photo(entry: dict[str, Any], metadata: Metadata) -> TrainingPhoto:
+    photo = _as_photo(entry)
+    return _boxed_photo(photo, entry, metadata.thing_classes) if "annotations" in entry else TrainingPhoto(photo)
 
 
 def _boxed_photo(photo: Photo, entry: dict[str, Any], classes: Sequence[str]) -> TrainingPhoto:

@@ -1,8 +1,9 @@
 """The stages that add other pictures of the training photos: stored views, and tiles for small objects."""
 
+import heapq
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import geometric_mean, median
 from typing import Any
 
@@ -22,9 +23,11 @@ from capdet_d2.pipeline.knowledge import FEWEST_TO_OVERRULE
 from capdet_d2.pipeline.pseudo_boxes import Loaded, dict_fields, find_boxes
 from capdet_d2.storage.files import digest
 from capdet_d2.storage.records import Record
+from capdet_d2.storage.sequences import spooled
 from capdet_d2.storage.stages import PhotoStage, Stage, Timings
 
 Dict = dict[str, Any]
+MOST_VIEWED = 4000  # Photos. It does not follow the views' count, so that a smaller count finds its views in the cache.
 
 
 class Pictures:
@@ -46,9 +49,9 @@ class Pictures:
         ]
         return dicts, store
 
-    def labelled(self, collages: Sequence[Collage]) -> list[Dict]:
+    def labelled(self, collages: Sequence[Collage]) -> Sequence[Dict]:
         """Dataset dicts with the photos' boxes and labels."""
-        return [own | collage.fields() for own, collage in zip(self.stored(collages)[0], collages, strict=True)]
+        return spooled(own | collage.fields() for own, collage in zip(self.stored(collages)[0], collages, strict=True))
 
 
 def typical_side(photos: Sequence[Dict]) -> float:
@@ -69,6 +72,7 @@ def typical_side(photos: Sequence[Dict]) -> float:
 def draw_views(encoder: VisionEncoder, photos: Sequence[Dict], count: int, zoom: float) -> list[Collage]:
     if not photos or not count:
         return []
+    photos = heapq.nsmallest(max(count, MOST_VIEWED), photos, key=lambda photo: photo["digest"])
     grids = (grid_size(photo["width"], photo["height"], encoder.patches) for photo in photos)
     sizes = [(columns * encoder.patch_size, rows * encoder.patch_size) for rows, columns in grids]
     collages: list[Collage] = []
@@ -79,7 +83,7 @@ def draw_views(encoder: VisionEncoder, photos: Sequence[Dict], count: int, zoom:
 
 
 def tile_dicts(
-    cfg: CfgNode, pictures: Pictures, photos: list[tuple[Dict, bool]], classes: int, viewer: Viewer, maps_key: str
+    cfg: CfgNode, pictures: Pictures, photos: Iterable[tuple[Dict, bool]], classes: int, viewer: Viewer, maps_key: str
 ) -> list[Dict]:
     """Training dicts for the tiles of `photos`: each one's own dict, and whether its boxes are real."""
     settings, tiling = cfg.CAPDET.BOXES, Tiling.of(cfg.CAPDET.TILING)

@@ -1,5 +1,6 @@
 """The stages that read the captions: which classes to learn, and which photos mention them."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -32,31 +33,42 @@ class Labelled:
     boxed_ids: dict[str, int]
     key: str
 
+    @property
+    def strength_key(self) -> str:
+        """`digest(strength.tobytes(), strength.shape)`, by rows, since that text is four times the array's size."""
+        strength, content = self.mentions.strength, hashlib.sha256(b"(b'")
+        for row in strength:
+            content.update(repr(row.tobytes())[2:-1].encode())
+        content.update(f"', {strength.shape})".encode())
+        return content.hexdigest()[:32]
+
     def knowledge(self, entry: TrainingPhoto, with_masks: bool, masks: torch.Tensor | None = None) -> Knowledge:
         """`masks` outline the photo's real boxes."""
         ids = self.boxed_ids
         real = real_annotations(entry.real_boxes, ids, with_masks, masks)
         return Knowledge(real, real_annotations(entry.rejected, ids, with_masks=False), self._checked(entry))
 
-    def is_open(self, index: int, entry: TrainingPhoto) -> bool:
-        """Whether the photo may need pseudo boxes."""
-        return entry.boxes is None or bool(np.delete(self.labels[index] == PRESENT, self._checked(entry)).any())
+    def open_photos(self, photos: TrainingPhotos) -> np.ndarray:
+        """Flags those that may need pseudo boxes."""
+        is_open = np.ones(len(self.labels), bool)
+        for index, entry in photos.known():
+            if entry.boxes is not None:
+                is_open[index] = np.delete(self.labels[index] == PRESENT, self._checked(entry)).any()
+        return is_open
 
     def _checked(self, entry: TrainingPhoto) -> list[int]:
         return sorted({self.boxed_ids[name] for name in entry.checked if name in self.boxed_ids})
 
 
 def count_terms(photos: TrainingPhotos) -> list[text.Term]:
-    entries = photos.entries
-    return text.count_terms([entry.photo.captions for entry in entries], [entry.photo.tagged for entry in entries])
+    return text.count_terms(photos.captions, photos.tagged)
 
 
 def label_photos(cfg: CfgNode, photos: TrainingPhotos, classes: Classes, timings: Timings) -> Labelled:
-    entries, exact = photos.entries, cfg.CAPDET.WORDS.EXACT_MATCH
+    exact = cfg.CAPDET.WORDS.EXACT_MATCH
 
     def compute() -> Record:
-        captions, tagged = [entry.photo.captions for entry in entries], [entry.photo.tagged for entry in entries]
-        found = text.find_mentions(captions, classes, tagged, exact)
+        found = text.find_mentions(photos.captions, classes, photos.tagged, exact)
         return {
             "strength": torch.from_numpy(found.strength),
             "words": to_tensor(found.words),
@@ -65,16 +77,14 @@ def label_photos(cfg: CfgNode, photos: TrainingPhotos, classes: Classes, timings
 
     stage = Stage("mentions", 2, photos.key, classes, exact, timings=timings)
     record, names = stage.once(compute), list(classes)
-    strength = with_lists_complete(record["strength"].numpy(), [entry.photo.captions for entry in entries], classes)
-    mentions = text.Mentions(names, strength, from_tensor(record["words"]), record["several"].numpy())
+    strength = with_lists_complete(record["strength"].numpy(), photos.captions, classes)
+    mentions = text.Mentions(names, strength, from_tensor(record["words"]))
     matched = text.match_names(photos.boxed_classes, names) if photos.boxed_classes else {}
     boxed_ids = {name: names.index(own) for name, own in matched.items()}
-    for index, entry in enumerate(entries):
-        if entry.has_knowledge:
-            drawn = [box["name"] for box in entry.real_boxes]
-            for known, value in ((entry.checked, text.DENIED), (drawn, text.NAMED)):
-                mentions.strength[index, [boxed_ids[name] for name in known if name in boxed_ids]] = value
-    mentions.several[mentions.strength == text.DENIED] = False
+    for index, entry in photos.known():
+        drawn = [box["name"] for box in entry.real_boxes]
+        for known, value in ((entry.checked, text.DENIED), (drawn, text.NAMED)):
+            mentions.strength[index, [boxed_ids[name] for name in known if name in boxed_ids]] = value
     return Labelled(mentions, caption_labels(mentions.strength), boxed_ids, stage.key)
 
 
@@ -96,7 +106,7 @@ def report_gaps(photos: TrainingPhotos, labelled: Labelled) -> None:
 
 def boxed_labels(photos: TrainingPhotos, labelled: Labelled) -> set[int]:
     """The classes that have a real box."""
-    names = {box["name"] for entry in photos.entries for box in entry.real_boxes}
+    names = {box["name"] for _, entry in photos.known() for box in entry.real_boxes}
     return {label for name, label in labelled.boxed_ids.items() if name in names}
 
 

@@ -1,14 +1,16 @@
 """What each export held, which tells deleted boxes and the originals of copies when it comes back."""
 
+import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from capdet_d2.readers.box_marks import Corners
-from capdet_d2.storage.files import cache_dir, digest, write_text
+from capdet_d2.storage.files import atomic_path, cache_dir
+from capdet_d2.storage.sequences import spooled
 
 EXPORTS = "exports"
 _FORMAT = 1
@@ -31,19 +33,32 @@ class ExportedPhoto(NamedTuple):
 
 
 class ExportRecord(NamedTuple):
-    photos: dict[str, ExportedPhoto]  # By the name in the export.
+    photos: Mapping[str, ExportedPhoto]  # By the name in the export.
     classes: list[str]
     is_exact: bool = True  # Otherwise it has boxes that the export may have left out.
 
 
 def save_record(record: ExportRecord, run: Path | None) -> None:
     """In the cache, and in the run if that can be written. Never in the export, which is shared and has no paths."""
-    text = json.dumps({"format": _FORMAT, **record._asdict()})
-    name = f"{digest(text)}.json"
-    write_text(cache_dir() / EXPORTS / name, text)
+    text, content = spooled(_as_json(record)), hashlib.sha256()
+    for piece in text:
+        content.update(piece.encode())
+
+    def write(folder: Path) -> None:
+        with atomic_path(folder / EXPORTS / f"{content.hexdigest()[:32]}.json") as partial, partial.open("w") as file:
+            file.writelines(text)
+
+    write(cache_dir())
     if run:
         with suppress(OSError):
-            write_text(run / EXPORTS / name, text)
+            write(run)
+
+
+def _as_json(record: ExportRecord) -> Iterator[str]:
+    yield f'{{"format": {_FORMAT}, "photos": {{'
+    for number, (name, photo) in enumerate(record.photos.items()):
+        yield f"{', ' if number else ''}{json.dumps(name)}: {json.dumps(photo)}"
+    yield f'}}, "classes": {json.dumps(record.classes)}, "is_exact": {json.dumps(record.is_exact)}}}'
 
 
 def saved_records(run: Path | None) -> Iterator[ExportRecord]:

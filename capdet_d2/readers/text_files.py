@@ -1,13 +1,17 @@
 """Text and JSON files, with faults explained."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import ijson
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.readers.encodings import decode
 from capdet_d2.readers.limits import MAX_TEXT_FILE_BYTES
+from capdet_d2.storage.sequences import spooled
 
 
 def read_text(path: Path | str, encoding: str | None = None, max_bytes: int = MAX_TEXT_FILE_BYTES) -> str:
@@ -31,6 +35,15 @@ def lines_of(text: str) -> tuple[str, ...]:
 
 def read_json(path: Path | str, encoding: str | None = None) -> Any:
     return parse_json(read_text(path, encoding), path)
+
+
+def read_json_list(path: Path, key: str) -> Sequence[Any]:
+    """`read_json(path)[key]` for a large file of ours, without holding it in memory."""
+    with suppress(OSError, ValueError, ijson.JSONError), path.open("rb") as file:
+        if items := spooled(ijson.items(file, f"{key}.item", use_float=True)):
+            return items
+    # This reader explains a fault, and takes other encodings and names that are not valid Unicode.
+    return read_json(path)[key]
 
 
 def parse_json(

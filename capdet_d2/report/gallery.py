@@ -3,28 +3,33 @@
 import base64
 import io
 import json
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from capdet_d2.inference.detector import Detector
+from capdet_d2.maps.examples import cover
 from capdet_d2.outputs.drawing import Mark, draw_map, draw_marks, marks_of
 from capdet_d2.outputs.training_boxes import BoxedPhoto, TrainingBox
 from capdet_d2.progress import progress_bar, say
 from capdet_d2.readers import UnreadablePhoto, load_photo
 from capdet_d2.storage.files import file_digest, write_json
 from capdet_d2.storage.run_folder import FORMAT, RunFolder
+from capdet_d2.storage.sequences import picked
 from capdet_d2.threads import prefetched
 
 KEPT_IN = "report_pictures.json"
 MOST_CLASSES = 100  # Those with the most boxes get pictures.
 BOX_EXAMPLES = 3  # Of the best, and as many of the doubtful.
 DETECTED_PHOTOS = 24  # In all, though each class gets one, and at most three.
+MOST_PHOTOS = 3000  # The examples are chosen among so many.
 SMALL, LARGE = 240, 360
 
 
@@ -37,13 +42,13 @@ class Figure(NamedTuple):
     held_out: bool
 
 
-def gallery(run: RunFolder, photos: list[BoxedPhoto], detector: Detector | None = None) -> list[Figure]:
+def gallery(run: RunFolder, photos: Sequence[BoxedPhoto], detector: Detector | None = None) -> list[Figure]:
     """The kept figures if they are of this model and complete; else new ones, unless fewer photos are left."""
     model = file_digest(run.model_file)
     kept, is_complete = _kept(run, model)
     if is_complete:
         return kept
-    painter = _Painter(run, photos, detector)
+    painter = _Painter(run, _sample(photos), detector)
     figures = painter.paint()
     if painter.missed:
         say("The report lacks some pictures, because training photos are gone. Name their folder with --images.")
@@ -51,6 +56,15 @@ def gallery(run: RunFolder, photos: list[BoxedPhoto], detector: Detector | None 
         return kept
     write_json(run.path / KEPT_IN, {"key": [FORMAT, model], "complete": not painter.missed, "figures": figures})
     return figures
+
+
+def _sample(photos: Sequence[BoxedPhoto]) -> list[BoxedPhoto]:
+    """Some of each class, both of those that trained and of those that were held out."""
+    groups = defaultdict[tuple[int, bool], array](lambda: array("q"))
+    for index, photo in enumerate(photos):
+        for label in photo.labels:
+            groups[label, photo.held_out].append(index)
+    return list(picked(photos, cover(list(map(np.array, groups.values())), np.arange(len(photos)), MOST_PHOTOS)))
 
 
 def _kept(run: RunFolder, model: str) -> tuple[list[Figure], bool]:

@@ -1,9 +1,11 @@
 """Captions that are only labels between commas, which are tags by another name."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import regex
+
+from capdet_d2.storage.sequences import Lazy
 
 from .grammar import DETERMINERS, FUNCTION_WORDS, VIEWS
 from .lexicon import look_up
@@ -15,13 +17,22 @@ _FEWEST_USES = 3
 _LEAST_SHARE = 0.8  # Of all the items.
 
 
-def as_tags(captions: Sequence[Sequence[str]]) -> list[list[str]] | None:
-    """Each photo's labels, if nearly all that the captions hold is a few names, over and over. Else None."""
-    items = [[item for text in texts for item in map(normalise, _SEPARATOR.split(text)) if item] for texts in captions]
-    uses = Counter(item for own in items for item in own)
-    names = {item for item, count in uses.items() if count >= _FEWEST_USES and _is_name(item)}
-    is_list = uses and sum(uses[name] for name in names) >= _LEAST_SHARE * uses.total()
-    return items if is_list and not any(_is_sentence(item) for item in uses) else None
+def as_tags(captions: Sequence[Sequence[str]], known: Container[str] = ()) -> Sequence[list[str]] | None:
+    """Each photo's labels, if nearly all that the captions hold is a few names, over and over. Else None.
+
+    The `known` names, which are normalised, count however they look.
+    """
+    items, uses = Lazy(_items, captions), Counter[str]()
+    for own in items:
+        if any(item not in uses and item not in known and _is_sentence(item) for item in own):
+            return None
+        uses.update(own)
+    named = sum(count for item, count in uses.items() if item in known or (count >= _FEWEST_USES and _is_name(item)))
+    return items if uses and named >= _LEAST_SHARE * uses.total() else None
+
+
+def _items(captions: Sequence[str]) -> list[str]:
+    return [item for caption in captions for item in map(normalise, _SEPARATOR.split(caption)) if item]
 
 
 def _is_sentence(item: str) -> bool:

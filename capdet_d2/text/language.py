@@ -10,6 +10,8 @@ import simplemma
 import stopwordsiso
 from icu4py.breakers import WordBreaker
 
+from capdet_d2.storage.sequences import chained, picked
+
 from .grammar import FUNCTION_WORDS, KOREAN_PARTICLES
 from .inflection import CACHED_WORDS
 from .lexicon import look_up
@@ -57,6 +59,13 @@ class Language:
 
     def lemma(self, word: str) -> str:
         return _lemma(self, word) if self.has_lemmas else word
+
+
+def sentences_of(captions: Sequence[Sequence[str]], tagged: Sequence[bool] | None) -> Sequence[str]:
+    """All the photos' captions that are not tags."""
+    if tagged is None:
+        return chained(captions)
+    return chained(picked(captions, [photo for photo, is_tagged in enumerate(tagged) if not is_tagged]))
 
 
 def other_language(captions: Sequence[str]) -> Language | None:

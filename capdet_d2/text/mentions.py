@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .inflection import CACHED_WORDS, singulars
-from .language import Language, other_language
+from .language import Language, other_language, sentences_of
 from .lexicon import is_always_plural, look_up
 from .linking import Linker, is_crowd
 from .parsing import Parser, Role, Use
@@ -27,7 +27,7 @@ class Mentions:
     classes: list[str]
     strength: np.ndarray
     words: dict[str, dict[str, int]]
-    several: np.ndarray
+    several: np.ndarray | None = None
 
     def counts(self) -> dict[str, int]:
         """Each class's photos at IMPLIED or above."""
@@ -51,8 +51,7 @@ def find_mentions(
 
     Each caption of a `tagged` photo is one literal tag. `exact` is the plain text match of Ye et al., section 3.3.
     """
-    sentences = [text for photo, texts in enumerate(captions) if tagged is None or not tagged[photo] for text in texts]
-    reader = _Reader(classes, None if exact else other_language(sentences))
+    reader = _Reader(classes, None if exact else other_language(sentences_of(captions, tagged)))
     read_caption = reader.read_exactly if exact else reader.read
     strength = np.zeros((len(captions), len(classes)), np.int8)
     several = np.zeros(strength.shape, bool)

@@ -13,7 +13,7 @@ from .boxable import Usage, is_boxable
 from .collocations import find_collocations
 from .grammar import PERSONAL_PRONOUNS
 from .inflection import singulars
-from .language import Language, other_language
+from .language import Language, other_language, sentences_of
 from .lexicon import look_up
 from .parsing import Parser, Role, Use
 from .phrasebook import Phrasebook
@@ -57,7 +57,7 @@ class _Tally:
 def count_terms(captions: Sequence[Sequence[str]], tagged: Sequence[bool] | None = None) -> list[Term]:
     """The words, phrases and tags of the photos' captions, most frequent first, with plurals and synonyms merged."""
     tagged = [False] * len(captions) if tagged is None else tagged
-    sentences = [text for texts, is_tagged in zip(captions, tagged, strict=True) if not is_tagged for text in texts]
+    sentences = sentences_of(captions, tagged)
     language = other_language(sentences)
     phrases = Phrasebook(dict.fromkeys(find_collocations(sentences, language or Language()), ()))
     tallies = _tally(captions, tagged, Parser(phrases, language))

@@ -91,7 +91,7 @@ def test_training_killed_in_each_stage_resumes_and_redoes_nothing(config_file, t
     starts = [
         line.split()[-1] for line in (run.path / "log.txt").read_text().splitlines() if "Starting training" in line
     ]
-    assert starts == ["0", "2", "6"]
+    assert starts == ["0", "0", "2", "6"]  # The early detector is trained once.
     assert not list(run.path.glob(".partial*"))
 
 
@@ -165,7 +165,7 @@ def test_two_machines_share_every_stage_and_resume_after_one_dies(config_file, t
         output = process.communicate(timeout=300)[0]
         assert process.returncode == 0, output
     run = RunFolder(tmp_path / "run0")
-    assert (run.path / "log.txt").read_text().count("Starting training from iteration 0") == 1
+    assert (run.path / "log.txt").read_text().count("Starting training from iteration 0") == 2  # Once a round.
     alone = sum(not box["iscrowd"] for own in prepare(load_config(config_file)).dicts for box in own["annotations"])
     assert sum(entry.pseudo_boxes for entry in run.finished_info().classes) == pytest.approx(alone, rel=0.1)
 

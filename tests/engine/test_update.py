@@ -131,7 +131,7 @@ def test_new_photos_bring_their_new_class_and_only_they_are_encoded(run, train_s
     update(run, "--images", new, "--json")
     lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     assert [change["name"] for change in lines[-1]["changes"] if not change["before"]] == ["zeppelin"]
-    assert all(line["total"] <= 8 for line in lines[:-1] if line["stage"] == "features")
+    assert all(line["total"] - line["done"] <= 8 for line in lines[:-1] if line["stage"] == "features")
     assert len(record(run)) == 32
     assert "zeppelin" in [box["name"] for box in record(run)["n3.jpg"]["boxes"]]
 
@@ -153,8 +153,11 @@ def test_moved_photos_are_asked_for(run, data):
     moved = (data / "images").rename(data / "elsewhere")
     with pytest.raises(SystemExit, match="give their folder as --images"):
         update(run)
+    (moved / "00002.txt").write_text("a note that the training did not read")
+    captions = record(run)["00002.jpg"]["captions"]
     update(run, "--images", moved)
     assert record(run)["00001.jpg"]["path"] == str(moved / "00001.jpg")
+    assert record(run)["00002.jpg"]["captions"] == captions
 
 
 @pytest.mark.parametrize("copies", range(0, 18, 3))

@@ -32,6 +32,11 @@ def test_resaved_copies_are_found_through_the_store(tiny_config, val_scenes, tmp
     assert not any(map(copies.of, range(1, 24)))
 
 
+def test_a_photo_past_the_stores_capacity_has_no_copies(val_scenes):
+    paths = [min((val_scenes / "images").iterdir())] * 3
+    assert list(map(Copies(paths, np.ones((2, 4), np.float32)).of, range(3))) == [[1], [0], []]
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_copies_stay_on_one_side(seed):
     rng = np.random.default_rng(seed)

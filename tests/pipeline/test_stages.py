@@ -34,7 +34,7 @@ def test_only_new_photos_are_computed():
         return PhotoStage(Stage("test", 1), keys, keys.__getitem__, compute, batch_size=2)
 
     stage(["a", "bb", "ccc"]).fill()
-    assert stage(["dddd", "ccc", "a"]).collect(lambda _, record: int(record["length"])) == [4, 3, 1]
+    assert list(stage(["dddd", "ccc", "a"]).collect(lambda _, record: int(record["length"]))) == [4, 3, 1]
     assert computed == ["a", "bb", "ccc", "dddd"]
 
 

@@ -130,7 +130,7 @@ def test_scripts_without_spaces_are_cut_into_words():
 
 def test_captions_that_list_labels_are_tags():
     captions = [["Hairline crack, rust"], ["acme logo"], ["rust"], []] * 3
-    assert as_tags(captions) == [["hairline crack", "rust"], ["acme logo"], ["rust"], []] * 3
+    assert list(as_tags(captions)) == [["hairline crack", "rust"], ["acme logo"], ["rust"], []] * 3
 
 
 @pytest.mark.parametrize("caption", ["a dog", "Cat photo", "dog running", "dog on sofa", "Katze im Garten", "#dog", ""])
