@@ -1,15 +1,18 @@
 """An attention function for transformers that is quick on CPUs and can hand out queries and keys."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 NAME = "capdet"
+# All but cuDNN's, which plans for each new shape longer than a whole batch takes.
+_UNPLANNED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 # Not an argument, because only some versions and models of transformers pass extra arguments on to attention.
 _RECORDED: ContextVar[list[tuple[Tensor, Tensor]] | None] = ContextVar("recorded", default=None)
 
@@ -47,7 +50,8 @@ def attend(
         # One head's scores fit the cache, and these products reach oneDNN's bfloat16 kernels.
         heads = zip(query.unbind(1), key.unbind(1), value.unbind(1), strict=True)
         return torch.stack([(q @ k.mT).softmax(-1) @ v for q, k, v in heads], dim=2), None
-    return F.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2).contiguous(), None
+    with sdpa_kernel(_UNPLANNED) if query.is_cuda else nullcontext():
+        return F.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2).contiguous(), None
 
 
 def use_for(model: Any) -> None:

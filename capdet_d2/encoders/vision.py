@@ -51,9 +51,12 @@ def to_pixels(photo: Image.Image, height: int, width: int) -> Tensor:
 
 def stack_pixels(photos: Sequence[Tensor], device: torch.device) -> Tensor:
     """[B, 3, H, W] on `device`, from what `to_pixels` gives. The host does not wait for a GPU to take them."""
-    rows = [own.permute(1, 2, 0) for own in photos]  # As they lie in memory.
+    rows = [np.ascontiguousarray(own.numpy().transpose(1, 2, 0)) for own in photos]  # As they lie in memory.
     batch = torch.empty(len(rows), *rows[0].shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
-    return torch.stack(rows, out=batch).to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2)
+    # Plain copies. torch's would wait for its threads, and NumPy's for Python's lock, behind those that decode.
+    for place, own in zip(batch.numpy(), rows, strict=True):
+        place.data.cast("B")[:] = own.data.cast("B")
+    return batch.to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2)
 
 
 class VisionEncoder:
