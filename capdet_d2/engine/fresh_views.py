@@ -105,7 +105,7 @@ class HeldPhotos:
         is_cuda = self.device.type == "cuda"
         pieces = torch.tensor(table, dtype=torch.float32, pin_memory=is_cuda).to(self.device, non_blocking=is_cuda)
         pieces = pieces.unflatten(0, (-1, 4))
-        rows, windows, slots = pieces[..., 0].long(), *pieces[..., 1:].unflatten(2, (2, 2, 2)).unbind(2)
+        rows, (windows, slots) = pieces[..., 0].long(), pieces[..., 1:].unflatten(2, (2, 2, 2)).unbind(2)
         dtype = torch.float16 if is_cuda else torch.float32
         across, down = (
             _resampling(windows[..., axis], slots[..., axis], side, self.pixels.shape[2]).to(dtype)[:, :, None]
