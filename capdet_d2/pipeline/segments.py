@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from capdet_d2.boxes.selection import Candidates, View, masks_over
 from capdet_d2.boxes.views import Viewer
@@ -130,15 +131,18 @@ def outline_real_boxes(
         return {}
     segmenter, embeddings = _embeddings(cfg, store, indices, timings)
 
-    def outline(number: int) -> Record:
-        boxes = entries[indices[number]].box_shares()
-        (logits,), (quality,) = segmenter.outline(segmenter.unpacked([embeddings[number]]), boxes[None])
-        best = logits[torch.arange(len(boxes)), quality.argmax(1)]
-        return {"masks": masks_over((best > 0).float().cpu(), boxes)}
+    def outline(batch: list[tuple[Record, Tensor]]) -> list[Record]:
+        stored, boxes = zip(*batch, strict=True)
+        logits, quality = segmenter.outline(segmenter.unpacked(stored), pad_sequence(list(boxes), batch_first=True))
+        best = (logits > 0).take_along_dim(quality.argmax(2)[..., None, None, None], dim=2)[:, :, 0].cpu()
+        return [
+            {"masks": masks_over(own[: len(shares)].float(), shares)} for own, shares in zip(best, boxes, strict=True)
+        ]
+
+    def load(number: int) -> tuple[Record, Tensor]:
+        return embeddings[number], entries[indices[number]].box_shares()
 
     keys = [digest(entries[index].digest, entries[index].box_shares().tolist()) for index in indices]
     stage = Stage("masks", 1, embeddings.stage.key, timings=timings)
-    masks = PhotoStage(
-        stage, keys, lambda number: number, lambda batch: list(map(outline, batch)), start=lambda: segmenter.model
-    )
+    masks = PhotoStage(stage, keys, load, outline, **_in_batches(segmenter))
     return dict(zip(indices, masks.collect(lambda _, record: record["masks"]), strict=True))

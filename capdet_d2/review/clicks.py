@@ -16,7 +16,7 @@ from capdet_d2.encoders.hub import choose_dtype
 from capdet_d2.encoders.store import DECODE_AT_LEAST
 from capdet_d2.errors import CapdetError
 from capdet_d2.review.photos import Photo
-from capdet_d2.segments.candidates import _with_room
+from capdet_d2.segments.candidates import with_room
 from capdet_d2.segments.distinct import LEAST_QUALITY, Segments
 from capdet_d2.segments.segmenter import Embedded, Outlines, Segmenter, build_segmenter
 from capdet_d2.storage.records import Record
@@ -74,7 +74,7 @@ class Clicks:
         segments = Segments.of(Outlines(logits[0].cpu(), quality[0].cpu() + LEAST_QUALITY))
         if not len(segments.masks):
             return Sizes([], 0)
-        corners = _with_room(segments.boxes())
+        corners = with_room(segments.boxes())
         areas, by_area = area(corners).sort()
         is_likely = (segments.quality[by_area] >= segments.quality.max() - NEARLY_AS_SURE) & (areas < BACKGROUND_FROM)
         boxes = corners[by_area].double() * torch.tensor(photo.size * 2)

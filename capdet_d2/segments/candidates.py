@@ -80,19 +80,19 @@ class Segmented(NamedTuple):
         """The objects, and the segments that their `scores` [S, K] choose, with scores in 0-1."""
         own = self.objects
         areas = (own.boxes[:, 2:] - own.boxes[:, :2]).prod(1)
-        found = [own._replace(scores=MAP_OBJECT_WEIGHT * own.scores**1.5 * areas**0.2, boxes=_with_room(own.boxes))]
+        found = [own._replace(scores=MAP_OBJECT_WEIGHT * own.scores**1.5 * areas**0.2, boxes=with_room(own.boxes))]
         masks = [_moved(own.masks, own.boxes, found[0].boxes)]
         if self.described and scores is not None:
             shares = self.described.choose(scores) / scores.amax(0).clamp(min=1e-9)
             rows, columns = (shares > LEAST_SHARE).nonzero().unbind(1)
-            boxes = _with_room(self.described.boxes[rows])
+            boxes = with_room(self.described.boxes[rows])
             found.append(Candidates(boxes, scores[rows, columns] * shares[rows, columns].sqrt(), columns))
             masks.append(masks_over(self.segments.masks[rows].float(), boxes))
         boxes, raw, columns = (torch.cat(field) for field in list(zip(*found, strict=True))[:3])
         return Candidates(boxes, (raw / 2).clamp(max=1) ** (1 / 3), columns, torch.cat(masks))
 
 
-def _with_room(boxes: Tensor) -> Tensor:
+def with_room(boxes: Tensor) -> Tensor:
     room = MARGIN * (boxes[:, 2:] - boxes[:, :2] + 0.1)
     return torch.cat([boxes[:, :2] - room, boxes[:, 2:] + room], dim=1).clamp(0, 1)
 

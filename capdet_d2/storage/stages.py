@@ -41,6 +41,17 @@ def _read(path: Path) -> Record | None:
     return None
 
 
+@contextmanager
+def _sparing_cores(device: torch.device) -> Iterator[None]:
+    """Beside a GPU the cores decode and write. Each of those threads would start a team of its own for every copy."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads if device == HOST else 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 class Timings(dict[str, float]):
     """Seconds spent computing each stage. A stage that came wholly from the cache has no entry."""
 
@@ -157,7 +168,7 @@ class PhotoStage:
         failed: list[int] = []
         if missing:
             bar = progress_bar(self.stage.name, len(share), done=len(share) - len(missing))
-            with self.stage.timings.measure(self.stage.name), bar:
+            with self.stage.timings.measure(self.stage.name), bar, _sparing_cores(self.device):
                 self.start()
                 for computed in self._computed(missing):
                     failed += [index for index, record in computed.items() if not record]

@@ -178,10 +178,10 @@ def test_a_run_with_trained_layers_predicts_exports_and_is_updated_without_a_gpu
     monkeypatch.setattr(
         "capdet_d2.engine.mapper.FeatureStore", lambda *a, **k: encoders.add(a[1].source) or store(*a, **k)
     )
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     cli.main(["update", str(run.path), "--boxes", str(val_scenes / "instances.json")])
     assert read_corrections(run.corrections_file) and encoders == {detector.encoder.source}
-    if not torch.cuda.is_available():
-        assert read_stored(run.model_file)["backbone.trained.changes"].equal(changes)
+    assert read_stored(run.model_file)["backbone.trained.changes"].equal(changes)
 
 
 def test_the_giou_loss_is_torchvision_s():

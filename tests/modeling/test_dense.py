@@ -111,7 +111,9 @@ class Operations(TorchDispatchMode):
 def test_detection_takes_the_same_steps_for_any_batch_and_never_waits_for_a_value(model):
     def steps(photos):
         with Operations() as seen:
-            features = model.backbone(torch.randn(photos, sum(model.backbone.encoder.widths), 6, 8))
+            features = model.backbone(
+                torch.randn(photos, sum(model.backbone.encoder.widths), 6, 8, device=model.device)
+            )
             generator = model.proposal_generator
             model.roi_heads.detect(features, *generator.peaks(*generator.predict(features)))
         return seen.names

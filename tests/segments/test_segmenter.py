@@ -7,9 +7,13 @@ from torchvision.ops import box_iou
 
 from capdet_d2.config_files import load_config
 from capdet_d2.encoders.vision import IMAGENET, Parts
+from capdet_d2.pipeline.photos import gather_photos
+from capdet_d2.pipeline.prepare import open_store
+from capdet_d2.pipeline.segments import outline_real_boxes
 from capdet_d2.segments.distinct import Segments
 from capdet_d2.segments.prompts import SIDE, Questions, ask, odd_points
 from capdet_d2.segments.segmenter import Outlines, build_segmenter
+from capdet_d2.storage.stages import Timings
 
 DISCS = torch.tensor([[20.0, 70, 80, 130], [80, 70, 140, 130], [140, 70, 200, 130]])
 
@@ -84,3 +88,21 @@ def test_equal_answers_become_one_segment_with_their_votes():
     found = Segments.from_record(Segments.of(Outlines(logits, quality)).to_record())
     assert (16 * found.boxes()).tolist() == [[4, 2, 12, 10], [4, 2, 12, 6]]
     assert found.votes.tolist() == [3, 1]
+
+
+def test_real_boxes_get_the_same_masks_in_batches(tiny_config, val_scenes, tmp_path, monkeypatch):
+    cfg = tiny_config("default", "CAPDET.PRECISION", "float32")
+    cfg.CAPDET.DATASETS = [
+        {"name": "boxed", "images": str(val_scenes / "images"), "boxes": str(val_scenes / "instances.json")}
+    ]
+    cfg.DATASETS.TRAIN = ("boxed",)
+    store, photos = open_store(cfg, gather_photos(cfg), Timings())
+    for entry in photos.entries:
+        for box in entry.boxes:
+            box.pop("segmentation", None)
+    found = []
+    for size in (1, 5):
+        monkeypatch.setenv("CAPDET_CACHE", str(tmp_path / str(size)))
+        monkeypatch.setattr("capdet_d2.pipeline.segments.batch_size", lambda _, size=size: size)
+        found.append(torch.cat(list(outline_real_boxes(cfg, photos, store, Timings()).values())))
+    assert found[0].any() and (found[0] == found[1]).float().mean() > 0.99
