@@ -230,6 +230,8 @@ def _defaults() -> CfgNode:
     # and of the class's presence in the photo.
     c.HEAD.MAP_POWER = 0.5
     c.HEAD.PRESENCE_POWER = 1.0
+    # The dense head leaves both out for these classes, by index. Training adds those that real boxes overrule.
+    c.HEAD.MAPLESS = []
 
     # What a GPU adds to the dense head's training.
     c.GPU = CfgNode()
@@ -244,6 +246,7 @@ def _defaults() -> CfgNode:
     c.TRAIN.EPOCHS = 2.0
     c.TRAIN.MIN_STEPS = 400
     # With the dense head, each round but the last ends by relabelling the captioned photos with its detector.
+    # One round is made if the segmenter has labelled all photos, and there are no real boxes.
     c.TRAIN.ROUNDS = 2
     # Such a round makes this share of those steps. Only some photos get pseudo boxes for the first one: so many in all,
     # and further ones until each class has its own number.

@@ -15,6 +15,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
+from torch import nn
 
 from capdet_d2.encoders.store import sorted_batches
 from capdet_d2.engine.keys import settings_digest
@@ -25,7 +26,7 @@ from capdet_d2.pipeline.knowledge import Knowledge, is_misled
 from capdet_d2.pipeline.lessons import Dicts, Prepared
 from capdet_d2.pipeline.relabelling import FLOOR, relabelled
 from capdet_d2.storage.files import digest, file_digest
-from capdet_d2.storage.records import Record
+from capdet_d2.storage.records import Record, read_stored, record_digest
 from capdet_d2.storage.run_folder import RunInfo
 from capdet_d2.storage.sequences import chained, picked
 from capdet_d2.storage.stages import PhotoStage, Stage
@@ -41,10 +42,23 @@ def has_rounds(cfg: CfgNode) -> bool:
 def after_early_rounds(prepared: Prepared, train: Train) -> Prepared:
     """With the last early detector's pseudo boxes, and its weights to start from."""
     for _ in range(prepared.cfg.CAPDET.TRAIN.ROUNDS - 1 if has_rounds(prepared.cfg) else 0):
-        if not len(open_photos := np.flatnonzero(prepared.labelled.open_photos(prepared.photos))):
+        is_open = prepared.labelled.open_photos(prepared.photos)
+        if not prepared.knowledge:  # A detector's boxes teach no better than the segments that it learned from.
+            is_open = is_open & np.array([own.get("pending", False) for own in prepared.dicts])
+        if not is_open.any():
             break
-        prepared = _relabelled(prepared, open_photos, _early_detector(prepared, train))
+        early, cfg = _early_detector(prepared, train), prepared.cfg.clone()
+        cfg.MODEL.WEIGHTS = str(early.path)
+        prepared = _relabelled(replace(prepared, cfg=cfg, first_round=prepared.first_round or prepared), is_open)
     return prepared
+
+
+def with_own_boxes(prepared: Prepared, cfg: CfgNode, model: nn.Module) -> Prepared:
+    """The last detector's boxes in place of the segments'. They are the better ones to review or export."""
+    if not has_rounds(cfg):
+        return prepared
+    is_segmented = np.array([any(box.get("weight") == 1 for box in own["annotations"]) for own in prepared.dicts])
+    return _relabelled(replace(prepared, cfg=cfg), is_segmented, model.state_dict()) if is_segmented.any() else prepared
 
 
 def _early_detector(prepared: Prepared, train: Train) -> Stage:
@@ -67,10 +81,13 @@ def _early_detector(prepared: Prepared, train: Train) -> Stage:
     return stage
 
 
-def _relabelled(prepared: Prepared, indices: np.ndarray, early: Stage) -> Prepared:
-    cfg, photos = prepared.cfg.clone(), picked(prepared.dicts, indices)
-    cfg.MODEL.WEIGHTS = str(early.path)
-    found = _detections(Detector(cfg, RunInfo("", classes=describe_classes(prepared))), prepared, photos, early.key)
+def _relabelled(prepared: Prepared, is_chosen: np.ndarray, weights: Record | None = None) -> Prepared:
+    """By the detector with `weights`, or else with those that the config names."""
+    cfg, indices = prepared.cfg, np.flatnonzero(is_chosen)
+    weights, photos = weights or read_stored(Path(cfg.MODEL.WEIGHTS)), picked(prepared.dicts, indices)
+    detector = Detector(cfg, RunInfo("", classes=describe_classes(prepared)), weights)
+    key = digest(settings_digest(cfg), file_digest(Path(cfg.CAPDET.MAPS.WEIGHTS)), record_digest(weights))
+    found = _detections(detector, prepared, photos, key)
 
     def fields(number: int, record: Record) -> dict[str, Any]:
         photo, knowledge = photos[number], prepared.knowledge.get(indices[number], Knowledge())
@@ -84,7 +101,7 @@ def _relabelled(prepared: Prepared, indices: np.ndarray, early: Stage) -> Prepar
     places = np.arange(len(prepared.dicts))
     places[indices] = len(places) + np.arange(len(indices))
     dicts = picked(chained([prepared.dicts, found.collect(fields)]), places)
-    return replace(prepared, cfg=cfg, dicts=dicts, overruled=set(), first_round=prepared.first_round or prepared)
+    return replace(prepared, dicts=dicts, overruled=set())
 
 
 def _detections(detector: Detector, prepared: Prepared, photos: Dicts, key: str) -> PhotoStage:

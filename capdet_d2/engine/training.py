@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from detectron2.config import CfgNode
@@ -14,8 +15,9 @@ from capdet_d2.config import with_capdet_settings
 from capdet_d2.engine.checkpoints import SafeCheckpointer
 from capdet_d2.engine.class_list import write_class_list
 from capdet_d2.engine.keys import settings_digest
-from capdet_d2.engine.measuring import calibrate
+from capdet_d2.engine.measuring import calibrate, describe_classes
 from capdet_d2.engine.results import write_results
+from capdet_d2.engine.rounds import with_own_boxes
 from capdet_d2.engine.trainer import Trainer
 from capdet_d2.errors import CapdetError
 from capdet_d2.outputs.places import discard
@@ -57,7 +59,11 @@ def train(cfg: CfgNode, *, overwrite: bool = False, resume: bool = False) -> Run
             _make_room(run, prepared.cfg, is_resumed=earlier is not None)
         trainer = train_last_round(run, key, prepared)
         model = trainer.checkpointer.model
-        write_results(run, trainer.cfg, model, prepared, RunInfo(key, classes=calibrate(trainer.cfg, model, prepared)))
+        classes = calibrate(trainer.cfg, model, prepared)
+        prepared = with_own_boxes(prepared, trainer.cfg, model)
+        counted = zip(classes, describe_classes(prepared), strict=True)
+        classes = [replace(entry, pseudo_boxes=own.pseudo_boxes) for entry, own in counted]
+        write_results(run, trainer.cfg, model, prepared, RunInfo(key, classes=classes))
     return run
 
 

@@ -20,6 +20,7 @@ from capdet_d2.labels import PRESENT
 from capdet_d2.maps import MapModel
 from capdet_d2.pipeline.annotations import label_fields
 from capdet_d2.pipeline.class_choice import classes_from_captions
+from capdet_d2.pipeline.confusions import confused_classes
 from capdet_d2.pipeline.copies import Copies
 from capdet_d2.pipeline.earlier import Earlier
 from capdet_d2.pipeline.held_out import hold_out
@@ -30,7 +31,7 @@ from capdet_d2.pipeline.photos import TrainingPhoto, TrainingPhotos, gather_phot
 from capdet_d2.pipeline.pseudo_boxes import dict_fields, pseudo_box_stage
 from capdet_d2.pipeline.segments import outline_real_boxes
 from capdet_d2.pipeline.views import Pictures, tile_dicts, typical_side
-from capdet_d2.pipeline.words import Labelled, label_photos, report_gaps
+from capdet_d2.pipeline.words import Labelled, boxed_labels, label_photos, report_gaps
 from capdet_d2.progress import say
 from capdet_d2.storage.corrections import Corrections
 from capdet_d2.storage.files import file_digest
@@ -100,6 +101,8 @@ def prepare(
     if not any(own["annotations"] for own, held in zip(prepared.dicts, held_out, strict=True) if not held):
         raise CapdetError("No pseudo box was found in any photo. Check that the photos show what their captions name.")
     _choose_patches(prepared)
+    misleading = prepared.overruled | (confused_classes(labelled.labels == PRESENT) & boxed_labels(photos, labelled))
+    cfg.CAPDET.HEAD.MAPLESS = sorted(misleading.union(cfg.CAPDET.HEAD.MAPLESS))
     room = max(photos_that_fit(store.encoder, cfg.CAPDET.ENCODER.STORE_GB) - len(store), 0)
     trains = np.flatnonzero(~held_out).tolist()
     tiled = ((prepared.dicts[index], photos.entries[index].boxes is not None) for index in trains)

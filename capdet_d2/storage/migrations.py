@@ -17,6 +17,7 @@ def _from_1(settings: Settings) -> Settings:
     added = {
         "BOXES": {"SURE_ABOVE": 0.0, "OUTLINES": outlines},
         "HEAD": {"MAP_BOX_CLASSES": 12, "MAP_BOX_PRESENCE": 0.15},
+        "ENCODER": {"TRAINED_LAYERS": 0},
         "TILING": {"OVERLAP": 0.25, "SMALLEST_SIDE": 32, "BORDER": 0.02},
         "VIEWS": {"PER_PHOTO": 0},
     }

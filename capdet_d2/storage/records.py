@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.storage.files import atomic_path
+from capdet_d2.storage.files import atomic_path, digest
 
 Record = dict[str, Tensor]
 CHECKSUM = "checksum"
@@ -43,6 +43,10 @@ def checksum(record: Record) -> int:
         if tensor.numel():
             total = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, total)
     return total
+
+
+def record_digest(record: Record) -> str:
+    return digest([(name, checksum({name: tensor.detach().cpu().contiguous()})) for name, tensor in record.items()])
 
 
 def write_record(path: Path, record: Record) -> None:

@@ -1,5 +1,6 @@
 """The factorized head (Ye et al., Fig. 5) on batches: an objectness, one box and a C-way class for each proposal."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +26,7 @@ BINS, POOLED_CHANNELS = 5, 64
 JITTERED, JITTER = 16, 0.12  # Beside the proposals, training sees this many true boxes, moved by this share.
 MATCHED_ABOVE = 0.45
 WRONG_BELOW, RIGHT_ABOVE = 0.25, 0.8  # The objectness is trained to rise from 0 to 1 between these IoUs.
+USUAL_EVIDENCE = 0.6  # Of the maps, for a right box. It keeps the scores of `mapless` classes on the same scale.
 OBJECTNESS_WEIGHT, MASK_WEIGHT = 1.5, 0.5
 
 
@@ -50,6 +52,8 @@ class FactorizedDenseHeads(nn.Module):
     times the box's familiarity.
     """
 
+    is_mapless: Tensor
+
     @configurable
     def __init__(
         self,
@@ -67,12 +71,15 @@ class FactorizedDenseHeads(nn.Module):
         least_score: float = 0.0,
         mask_size: int = 0,
         last_layer_width: int = 0,
+        mapless: Sequence[int] = (),
     ) -> None:
         super().__init__()
         channels, self.stride = input_shape["features"].channels, input_shape["features"].stride
         self.num_classes, self.context = num_classes, context
         self.mil_weight, self.class_weight = mil_weight, class_weight
         self.map_power, self.presence_power = map_power, presence_power
+        is_mapless = torch.tensor([label in mapless for label in range(num_classes)])
+        self.register_buffer("is_mapless", is_mapless, persistent=False)
         self.suppression, self.score_power, self.least_score = suppression or Suppression(), score_power, least_score
         self.narrow = nn.Linear(channels, POOLED_CHANNELS, bias=False)
         self.box_head = nn.Sequential(
@@ -102,6 +109,7 @@ class FactorizedDenseHeads(nn.Module):
             "class_weight": head.CLASS_WEIGHT,
             "map_power": head.MAP_POWER,
             "presence_power": head.PRESENCE_POWER,
+            "mapless": head.MAPLESS,
             "suppression": Suppression(heads.NMS_THRESH_TEST, dense.VOTING_OVERLAP, *nested, dense.NMS_ROUNDS),
             "score_power": dense.SCORE_POWER,
             "least_score": heads.SCORE_THRESH_TEST,
@@ -162,13 +170,14 @@ class FactorizedDenseHeads(nn.Module):
             core = core_weights(proposals, patches.shape[2], patches.shape[3])
             if "maps" in features:
                 inside = core @ features["maps"].float().flatten(2).transpose(1, 2)
-                scores = scores * inside.clamp(0, 1) ** self.map_power
-            if allowed is not None:
-                scores = scores * allowed[:, None]
-            else:
+                evidence = inside.clamp(0, 1) ** self.map_power
+                if allowed is None:
+                    evidence = evidence * features["presence"].flatten(1)[:, None].float() ** self.presence_power
+                scores = scores * torch.where(self.is_mapless, USUAL_EVIDENCE, evidence)
+            if allowed is None:
                 scores = scores * self.familiarity(patches.flatten(2).transpose(1, 2), core)
-            if allowed is None and "presence" in features:
-                scores = scores * features["presence"].flatten(1)[:, None].float() ** self.presence_power
+            else:
+                scores = scores * allowed[:, None]
             scores, best = scores.flatten(1).topk(proposals.shape[1])
             classes = best % self.num_classes
             boxes, scores = self.suppression(take(found.boxes, best // self.num_classes), scores, classes)
