@@ -19,6 +19,7 @@ from capdet_d2.labels import ABSENT, DOUBTFUL, IGNORED
 from capdet_d2.modeling.dense.masks import rasterised
 from capdet_d2.pipeline.annotations import corners
 from capdet_d2.pipeline.collages import FEWEST_INSIDE, WHOLE, Collage, Piece, draw_pieces
+from capdet_d2.storage.sequences import picked
 from capdet_d2.threads import decoded_ahead
 
 Dict = dict[str, Any]
@@ -73,7 +74,7 @@ class HeldPhotos:
             return to_pixels((photo.get("crop") or Collage([Piece(photo, WHOLE)], (side, side)))(), side, side)
 
         self.device, self.most_boxes = device, most_boxes
-        self.rows = {id(photo): row for row, photo in enumerate(photos)}
+        self.rows = {photo["file_name"]: row for row, photo in enumerate(photos)}
         self.pixels = torch.empty(len(photos), 3, side, side, dtype=torch.uint8, device=device)
         copies = decoded_ahead(copy, photos)
         for chunk in self.pixels.split(32):
@@ -100,7 +101,7 @@ class HeldPhotos:
         for collage in collages:
             for photo, (left, top, right, bottom), slot, mirrored in collage.pieces:
                 window = (right, top, left, bottom) if mirrored else (left, top, right, bottom)
-                table.append((self.rows[id(photo)], *window, *slot))
+                table.append((self.rows[photo["file_name"]], *window, *slot))
             table += [(*table[-1][:5], *NOWHERE)] * (4 - len(collage.pieces))
         is_cuda = self.device.type == "cuda"
         pieces = torch.tensor(table, dtype=torch.float32, pin_memory=is_cuda).to(self.device, non_blocking=is_cuda)
@@ -168,11 +169,11 @@ def fresh_views(
     side = 8 * math.ceil(DETAIL * zoom * math.sqrt(encoder.patches) * patch / 8)
     room = max(int(MEMORY_SHARE * free_memory(encoder.device) / (3 * side**2)), FEWEST_HELD)
     most_boxes = max(1, *(len(photo["annotations"]) for photo in photos))
-    all_fit, turns = len(set(map(id, photos))) <= room, _shuffled(photos, rng)
+    all_fit, turns = len({photo["file_name"] for photo in photos}) <= room, _shuffled(photos, rng)
     while True:
-        some = photos if all_fit else list(islice(turns, room))
+        some = list(photos if all_fit else islice(turns, room))
         held = HeldPhotos(
-            list({id(own): own for own in some}.values()), side, most_boxes, classes, mask_size, encoder.device
+            list({own["file_name"]: own for own in some}.values()), side, most_boxes, classes, mask_size, encoder.device
         )
         order = _shuffled(some, rng)
         for _ in count() if all_fit else range(math.ceil(VIEWS_A_VISIT * room / batch_size)):
@@ -184,4 +185,4 @@ def fresh_views(
 
 def _shuffled(photos: Sequence[Dict], rng: Random) -> Iterator[Dict]:
     while True:
-        yield from rng.sample(photos, len(photos))
+        yield from picked(photos, rng.sample(range(len(photos)), len(photos)))

@@ -55,7 +55,7 @@ class Trainer(DefaultTrainer):
     def _build(self, cfg: CfgNode, prepared: Prepared) -> None:
         # DefaultTrainer's own constructor cannot wrap a model for several CPU processes.
         TrainerBase.__init__(self)
-        dicts = prepared.training_dicts()
+        dicts = prepared.lessons()
         self.cfg = cfg = self.auto_scale_workers(_scheduled(cfg, prepared), comm.get_world_size())
         model = self.build_model(cfg)
         if cfg.CAPDET.ENCODER.TRAINED_LAYERS and not has_fresh_views(cfg):

@@ -9,6 +9,7 @@ import numpy as np
 from capdet_d2.outputs.training_boxes import BoxedPhoto, TrainingBox
 from capdet_d2.readers.box_marks import Corners, has_mark, with_mark
 from capdet_d2.readers.export_records import ExportedBox, ExportedPhoto, ExportRecord, outline_bounds, save_record
+from capdet_d2.storage.sequences import Keyed, spooled
 
 
 def marked(photo: BoxedPhoto, names: Sequence[str]) -> BoxedPhoto:
@@ -42,7 +43,7 @@ def record_export(photos: Mapping[str, BoxedPhoto], names: Sequence[str], run: P
             photo.file_name, str(path), length, photo.size, boxes, len(set(photo.checked)) == len(names)
         )
 
-    by_name = {name: recorded(photo) for name, photo in photos.items()}
+    by_name = Keyed(photos, spooled(map(recorded, photos.values())))
     save_record(ExportRecord(by_name, list(names)), run)
 
 

@@ -96,11 +96,10 @@ def pseudo_box_stage(
         classes = torch.from_numpy(np.flatnonzero(labels == PRESENT))
         return labels, loaded.view(host, classes) if len(classes) else None
 
-    words = digest(np.ascontiguousarray(strength).tobytes(), strength.shape)
     looks = (
         store.key,
         file_digest(maps_file),
-        words,
+        labelled.strength_key,
         use_photo,
         cfg.CAPDET.MAPS.SCALES,
         viewer.encoder.instance_sharpness,

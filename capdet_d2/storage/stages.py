@@ -16,13 +16,14 @@ from detectron2.utils import comm
 from capdet_d2.progress import progress_bar
 from capdet_d2.storage.files import cache_dir, digest
 from capdet_d2.storage.records import DamagedRecord, Record, read_record, write_record
+from capdet_d2.storage.sequences import spooled
 from capdet_d2.threads import decoded_ahead, prefetched, side_by_side
 from capdet_d2.workers import in_workers, spread_for
 
 Item = TypeVar("Item")
 Computed = dict[int, Record]  # By index. A photo that could not be loaded has an empty record.
 HOST = torch.device("cpu")
-WRITERS = 4
+WRITERS, GATHERED_AT_ONCE = 4, 256
 
 
 def own_share(items: Sequence[Item]) -> Sequence[Item]:
@@ -33,6 +34,13 @@ def gather_shares(share: list[Item]) -> list[Item]:
     """Undo `own_share`: every rank's results, in the items' order."""
     shares = comm.all_gather(share)
     return [shares[index % len(shares)][index // len(shares)] for index in range(sum(map(len, shares)))]
+
+
+def gathered(share: Iterable[Item]) -> Iterator[Item]:
+    """As `gather_shares`, with few results in memory at a time. All ranks must read it to its end."""
+    share = iter(share)
+    while some := gather_shares(list(islice(share, GATHERED_AT_ONCE))):
+        yield from some
 
 
 def _read(path: Path) -> Record | None:
@@ -175,8 +183,8 @@ class PhotoStage:
                     bar.update(len(computed))
         return sorted(chain.from_iterable(comm.all_gather(failed)))
 
-    def collect(self, keep: Callable[[int, Record], Item]) -> list[Item]:
-        """`keep` of every photo's index and result. Each rank reads only its own share."""
+    def collect(self, keep: Callable[[int, Record], Item]) -> Sequence[Item]:
+        """`keep` of every photo's index and result, in a file. Each rank reads only its own share."""
         self.fill()
         spread = spread_for(self.device)
-        return gather_shares(list(spread(lambda index: keep(index, self[index]), own_share(range(len(self))))))
+        return spooled(gathered(spread(lambda index: keep(index, self[index]), own_share(range(len(self))))))
