@@ -1,5 +1,6 @@
 """The feature store: each photo is encoded once, and kept by its content at one byte a value."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -21,6 +22,7 @@ from capdet_d2.threads import prefetched
 
 DECODE_AT_LEAST = 640  # Larger JPEGs are decoded at a fraction of their size.
 RESIDENT_SHARE = 0.2  # Of a GPU's free memory, for the features that stay on it.
+FEW_CELLS = 100  # With so few, the calls take longer than the arithmetic.
 SORTED_BATCHES = 8  # So many batches' worth of photos are sorted by their shapes at a time.
 PhotoSource = Path | Callable[[], Image.Image]  # A photo's file, or a function that draws it.
 
@@ -67,14 +69,14 @@ def by_shape(shapes: Iterable[Hashable], most: int) -> list[list[int]]:
     return [group[start : start + most] for group in groups.values() for start in range(0, len(group), most)]
 
 
-def batch_size(device: torch.device) -> int:
-    """On a CPU one photo's activations stay in the cache, which is quicker than a batch."""
-    return 1 if device.type == "cpu" else 32
+def batch_size(device: torch.device, cells: float = math.inf) -> int:
+    """On a CPU one photo's activations stay in the cache, which is quicker than a batch unless it has few `cells`."""
+    return 1 if device.type == "cpu" and cells > FEW_CELLS else 32
 
 
-def sorted_batches(device: torch.device) -> dict[str, Any]:
+def sorted_batches(device: torch.device, cells: float = math.inf) -> dict[str, Any]:
     """A `PhotoStage`'s options, if it sorts the photos that it gets by their shapes."""
-    return {"device": device, "batch_size": 1 if device == HOST else SORTED_BATCHES * batch_size(device)}
+    return {"device": device, "batch_size": batch_size(device, cells) * (1 if device == HOST else SORTED_BATCHES)}
 
 
 def free_memory(device: torch.device) -> int:
@@ -101,7 +103,7 @@ class FeatureStore:
         self.encoder, self.sources = encoder, sources
         stage = Stage(name, 1, encoder.identity, timings=timings)
         self.key = stage.key
-        options = {"capacity": capacity, **sorted_batches(encoder.device)}
+        options = {"capacity": capacity, **sorted_batches(encoder.device, encoder.patches)}
         self.entries = PhotoStage(stage, digests, self._load, self._encode, **options)
         self._forgiving = PhotoStage(stage, digests, self._load_if_readable, self._encode, **options)
         self._resident: dict[int, Record] = {}
@@ -129,7 +131,9 @@ class FeatureStore:
 
     def _encode(self, batch: list[tuple[int, Tensor]]) -> list[Record]:
         records: dict[int, Record] = {}
-        for rows in by_shape([pixels.shape for _, pixels in batch], batch_size(self.encoder.device)):
+        for rows in by_shape(
+            [pixels.shape for _, pixels in batch], batch_size(self.encoder.device, self.encoder.patches)
+        ):
             grids, summaries = self.encoder(stack_pixels([batch[row][1] for row in rows], self.encoder.device))
             packed = pack(grids)
             records.update(zip(rows, rows_on_host(packed | {"summary": summaries.float()}), strict=True))

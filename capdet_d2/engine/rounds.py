@@ -119,7 +119,7 @@ def _detections(detector: Detector, prepared: Prepared, photos: Dicts, key: str)
 
     keys = [digest(photo["digest"], photo["present"], photo["doubtful"]) for photo in photos]
     stage = Stage("relabelling", 1, key, store.key, FLOOR, timings=prepared.timings)
-    batches = sorted_batches(store.encoder.device)
+    batches = sorted_batches(store.encoder.device, store.encoder.patches)
     return PhotoStage(stage, keys, lambda number: number, detect, **batches)
 
 

@@ -5,6 +5,8 @@ from typing import TypeVar
 
 import torch
 
+from capdet_d2.encoders import store
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 LARGEST_BATCH = 128
@@ -13,7 +15,9 @@ MOST_WAITING, MOST_WAITING_BYTES = 2048, 2 * 10**9
 
 
 def batch_size(device: torch.device, cells: int) -> int:
-    """As many photos as fill an eighth of an accelerator's memory. On a CPU one photo stays in the cache."""
+    """As many photos as fill an eighth of an accelerator's memory."""
+    if device.type == "cpu":
+        return store.batch_size(device, cells)
     if device.type == "cuda":
         memory = torch.cuda.get_device_properties(device).total_memory
     else:

@@ -37,7 +37,7 @@ def white_box(plane, scale=1):
 class Brightness:
     """An encoder whose one feature is the cell's brightness."""
 
-    identity, device, dtype = ("brightness",), torch.device("cpu"), torch.float32
+    identity, device, dtype, patches = ("brightness",), torch.device("cpu"), torch.float32, 300
 
     def pixels(self, photo, size):
         cells = photo.convert("L").resize(grid_size(*size, 300)[::-1], Image.Resampling.BOX)
