@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from capdet_d2 import prepare, train
+from capdet_d2 import prepare, text, train
 from capdet_d2.config_files import dump_config
+from capdet_d2.outputs.training_boxes import read_training_boxes
 from capdet_d2.storage.run_folder import RunFolder
 
 TRAIN_NET = Path(__file__).parents[2] / "tools/train_net.py"
@@ -68,6 +69,7 @@ def config_file(tiny_config, val_scenes, tmp_path, monkeypatch):
     monkeypatch.setenv("CAPDET_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     cfg = tiny_config("default", "SOLVER.CHECKPOINT_PERIOD", 2, "SOLVER.MAX_ITER", 6, "MODEL.DEVICE", "cpu")
+    cfg.CAPDET.TRAIN.FIRST_PHOTOS, cfg.CAPDET.TRAIN.FIRST_PER_CLASS = 12, 0  # An early detector labels the others.
     boxes = {"images": str(val_scenes / "images"), "boxes": str(val_scenes / "instances.json")}
     cfg.CAPDET.DATASETS.append({"name": "truth", **boxes})
     cfg.DATASETS.TEST = ("truth",)
@@ -80,10 +82,10 @@ def python(*arguments):
 
 
 def test_training_killed_in_each_stage_resumes_and_redoes_nothing(config_file, tmp_path):
-    points = ["/mentions/:1", "/features/:9", "/maps/:1", "/pseudo-boxes/:9", "last_checkpoint:2"]
+    points = ["/mentions/:1", "/features/:9", "/maps/:1", "/pseudo-boxes/:9", "/relabelling/:5", "last_checkpoint:2"]
     result = python("-c", KILLER, config_file, *points, "model.safetensors:1", "never:1")
     lines = result.stdout.splitlines()
-    assert [line for line in lines if line.startswith("exit")] == ["exit -9"] * 6 + ["exit 0"], result.stderr
+    assert [line for line in lines if line.startswith("exit")] == ["exit -9"] * 7 + ["exit 0"], result.stderr
     entries = [line for line in lines if "/cache/" in line and line.endswith(".safetensors")]
     assert len(entries) == len(set(entries)) > 2 * 24
     run = RunFolder(tmp_path / "run")
@@ -159,15 +161,18 @@ def test_two_machines_share_every_stage_and_resume_after_one_dies(config_file, t
     assert first.returncode != 0
     second.communicate()
     for rank in range(2):
-        assert len(list((tmp_path / f"cache{rank}/pseudo-boxes").rglob("*.safetensors"))) == 12
+        for stage in ("pseudo-boxes", "relabelling"):
+            assert len(list((tmp_path / f"cache{rank}" / stage).rglob("*.safetensors"))) == 6
 
     for process in machines(config_file, tmp_path, "SOLVER.MAX_ITER", "60"):
         output = process.communicate(timeout=300)[0]
         assert process.returncode == 0, output
     run = RunFolder(tmp_path / "run0")
     assert (run.path / "log.txt").read_text().count("Starting training from iteration 0") == 2  # Once a round.
-    alone = sum(not box["iscrowd"] for own in prepare(load_config(config_file)).dicts for box in own["annotations"])
-    assert sum(entry.pseudo_boxes for entry in run.finished_info().classes) == pytest.approx(alone, rel=0.1)
+    named = prepare(load_config(config_file)).labelled.mentions.strength == text.NAMED
+    for photo, flags in zip(read_training_boxes(run), named, strict=True):
+        assert {*flags.nonzero()[0], *(box.label for box in photo.boxes)} <= set(photo.labels)
+        assert photo.boxes or not flags.any()
 
 
 def test_under_torchrun_no_thread_of_the_group_is_left_to_abort_the_exit(config_file, tmp_path, monkeypatch):
