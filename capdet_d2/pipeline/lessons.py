@@ -130,7 +130,11 @@ class Prepared:
             if not any(digests[index] in usable for index in group):
                 continue
             photos = Lazy(lambda index: usable.get(digests[index]) or self.dicts[index], group)
-            drawn = draw_views(encoder, photos, round(total * len(photos) / max(trains.sum(), 1)), zoom)
+            # In a large collection the first photos are few, and the early detector still needs its views.
+            count = max(
+                round(total * len(photos) / trains.sum()), min(settings.VIEWS.PER_PHOTO * len(photos), total // 2)
+            )
+            drawn = draw_views(encoder, photos, count, zoom)
             views += [view for view in drawn if all(piece.photo["digest"] in usable for piece in view.pieces)]
         return chained([tiles, pictures.labelled(views)]), of_boxed
 
