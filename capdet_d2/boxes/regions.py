@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 from detectron2.layers import nms
-from scipy.cluster import hierarchy
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -38,6 +37,8 @@ def region_boxes(patches: Tensor, binding: Tensor, count: int) -> Tensor:
 
 def _regions(distances: Tensor, method: str, places: Tensor, count: int) -> Tensor:
     """The sums of `places` [N, ...] over the `count` regions that are merged into larger ones last."""
+    from scipy.cluster import hierarchy  # Here, since it would add 0.3 s to the start of every prediction.
+
     cells = len(distances)
     merges = hierarchy.linkage(distances.numpy()[np.triu_indices(cells, 1)], method)
     children = merges[:, :2].astype(int)

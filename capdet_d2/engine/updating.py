@@ -69,15 +69,12 @@ def update(run: RunFolder, added: Additions) -> list[dict[str, Any]] | None:
         if inputs.imported:
             with editing_corrections(run.corrections_file) as corrections:
                 merge_corrections(corrections, inputs.imported)
-        corrections, earlier = read_corrections(run.corrections_file), inputs.earlier()
+        corrections, earlier = read_corrections(run.corrections_file), inputs.earlier
         with logged(run):
             photos = inputs.photos(cfg, corrections)
             prepared = prepare(cfg, photos, corrections=corrections, earlier=earlier, for_rounds=has_rounds(cfg))
-            steps = _steps(prepared, earlier, sum(inputs.fresh))
-            is_moved = inputs.has_moved or any(
-                own != inputs.classes.get(name) for name, own in prepared.classes.items()
-            )
-            if not steps and not is_moved:
+            steps = _steps(prepared, earlier, len(inputs.fresh))
+            if not steps and not inputs.recorded.has_moved and prepared.classes == inputs.classes:
                 say(f"{run.path} already knows all of this, so nothing was computed.")
                 return None
             new = next_run(run)
@@ -105,9 +102,8 @@ def _learn(new: RunFolder, prepared: Prepared, before: RunInfo, steps: int) -> l
     """Trains into `new`, which keeps the settings of a whole training."""
     settings, cfg = prepared.cfg, prepared.cfg.clone()
     cfg.OUTPUT_DIR = str(new.path)
-    cfg.SOLVER.MAX_ITER = min(
-        steps, max(settings.SOLVER.MAX_ITER, settings.SOLVER.MAX_ITER * len(prepared.dicts) // before.photos)
-    )
+    whole_training = round(settings.SOLVER.MAX_ITER * max(len(prepared.dicts) / before.photos, 1))
+    cfg.SOLVER.MAX_ITER = min(steps, whole_training)
     cfg.CAPDET.VIEWS.MOST = min(cfg.CAPDET.VIEWS.MOST, VIEWS_A_STEP * cfg.SOLVER.MAX_ITER)
     cfg.CAPDET.VIEWS.FEWEST = min(cfg.CAPDET.VIEWS.FEWEST, NEW_VIEWS_A_STEP * cfg.SOLVER.MAX_ITER)
     if len(prepared.classes) > len(before.classes):

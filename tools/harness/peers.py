@@ -63,9 +63,8 @@ class Peer(ABC):
             return [_as_detections(self._detect(load_photo(path), names)) for path in paths]
         stage = Stage(self.title, 2, self.source, self.dtype, names)
         keys = [file_digest(Path(path)) for path in paths]
-        return PhotoStage(stage, keys, lambda index: load_photo(paths[index]), compute).collect(
-            lambda _, record: _as_detections(record)
-        )
+        found = PhotoStage(stage, keys, lambda index: load_photo(paths[index]), compute)
+        return list(found.collect(lambda _, record: _as_detections(record)))
 
     def detect_in_batches(self, paths: Sequence[Path], class_names: Sequence[str], size: int) -> list[list[Detection]]:
         """As one would on a GPU, with as many threads to decode as ours has. For a peer that has one input size."""
