@@ -17,10 +17,11 @@ from capdet_d2.review.photos import Photo, Proposal
 from capdet_d2.storage.corrections import Correction, Corrections
 from capdet_d2.storage.run_folder import ClassInfo
 
-CHECK_EVERY = 6  # One photo in so many is a held-out one.
+CHECK_EVERY = 10  # One photo in so many is a held-out one.
 LEAST_NEED = 0.3  # Of a class that seems flawless, where one that is always wrong has 1 more.
 PARTIAL_SHARE, SKIPPED_SHARE = 0.25, 0.5  # What a photo counts for that is not complete, or was skipped.
 TRUSTED_AT = 10  # With this many checked boxes, their F1 counts as much as the signs that need none.
+TYPICAL_FIRST = 6  # After so many photos of a class, every other one is a doubtful one.
 CHOICES = 6  # A class's next photo is the one of its first few that teaches the most for the work.
 
 Reason = Literal["typical", "doubtful", "unfound", "check", "other"]
@@ -81,9 +82,7 @@ class Order:
     def next_photo(self, told: Corrections, skipped: Collection[str] = (), only: str | None = None) -> Turn | None:
         """None if no photo is left, or none of the class `only`."""
         standings = self.standings(told)
-        for digest in filter(
-            self._photos.__contains__, skipped
-        ):  # Otherwise the same class would come again and again.
+        for digest in filter(self._photos.__contains__, skipped):  # Or else the same class would keep coming.
             for name in self._photos[digest].named:
                 standings[name].taught += SKIPPED_SHARE
         names = [name for name in standings if only in (None, name)]
@@ -97,7 +96,7 @@ class Order:
         def lessons() -> Iterator[Turn]:
             for name in sorted(names, key=lambda name: -standings[name].need):
                 # Typical photos set a class's extent. The most doubtful alone would be its oddities and wrong captions.
-                is_typical = standings[name].complete % 2 == 0
+                is_typical = standings[name].complete < TYPICAL_FIRST or standings[name].complete % 2 == 1
                 ranked = (self._typical if is_typical else self._doubtful)[name]
                 if choices := list(islice(left(ranked), CHOICES + standings[name].complete)):
                     photo = max(choices, key=lambda photo: _worth(photo, standings))
@@ -166,5 +165,5 @@ def _worth(photo: Photo, standings: Mapping[str, Standing]) -> float:
     A crowd costs more than it teaches, and boxes below the threshold are a sign of one.
     """
     found = Counter(own.box.name for own in photo.proposals) | Counter(photo.named)
-    taught = sum(standings[name].need for name in photo.names)
+    taught = sum(standings[name].need * math.sqrt(found[name] or 1) for name in photo.names)
     return taught / (1 + sum(standings[name].weakness * count for name, count in found.items()))
