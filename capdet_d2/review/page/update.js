@@ -85,7 +85,7 @@ async function showOutcome() {
   );
   const note = isMeasured
     ? "Precision and recall are from the held-out photos that you have completed. Grey ones rest on fewer than ten boxes."
-    : "Precision and recall appear once you have completed a held-out photo. Every sixth photo is one.";
+    : "Precision and recall appear once you have completed a held-out photo. Every tenth photo is one.";
   say("The model is updated", note, { hasOutcome: true });
   byId("compared").replaceChildren(make("p", { className: "soft" }, "Trying both models on a few photos…"));
   const pairs = await ask("comparison").then(
