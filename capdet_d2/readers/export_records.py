@@ -8,8 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from capdet_d2.errors import CapdetError
 from capdet_d2.readers.box_marks import Corners
 from capdet_d2.storage.files import atomic_path, cache_dir
+from capdet_d2.storage.ownership import Manifest
 from capdet_d2.storage.sequences import spooled
 
 EXPORTS = "exports"
@@ -44,14 +46,15 @@ def save_record(record: ExportRecord, run: Path | None) -> None:
     for piece in text:
         content.update(piece.encode())
 
-    def write(folder: Path) -> None:
-        with atomic_path(folder / EXPORTS / f"{content.hexdigest()[:32]}.json") as partial, partial.open("w") as file:
+    def write(folder: Path, manifest: Manifest | None = None) -> None:
+        path = folder / EXPORTS / f"{content.hexdigest()[:32]}.json"
+        with atomic_path(path, manifest) as partial, partial.open("w") as file:
             file.writelines(text)
 
     write(cache_dir())
     if run:
-        with suppress(OSError):
-            write(run)
+        with suppress(OSError, CapdetError):
+            write(run, Manifest(run))
 
 
 def _as_json(record: ExportRecord) -> Iterator[str]:

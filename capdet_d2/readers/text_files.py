@@ -6,8 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import ijson
-
 from capdet_d2.errors import CapdetError
 from capdet_d2.readers.encodings import decode
 from capdet_d2.readers.limits import MAX_TEXT_FILE_BYTES
@@ -39,6 +37,8 @@ def read_json(path: Path | str, encoding: str | None = None) -> Any:
 
 def read_json_list(path: Path, key: str) -> Sequence[Any]:
     """`read_json(path)[key]` for a large file of ours, without holding it in memory."""
+    import ijson  # Here, since prediction from an ONNX file does without it.
+
     with suppress(OSError, ValueError, ijson.JSONError), path.open("rb") as file:
         if items := spooled(ijson.items(file, f"{key}.item", use_float=True)):
             return items

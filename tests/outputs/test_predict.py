@@ -256,6 +256,7 @@ def test_decoding_and_drawing_go_on_while_the_model_works(odd_run, monkeypatch, 
             assert decoded.wait(30) and drawn.wait(30)
         return examine(crops, *arguments)
 
+    monkeypatch.setattr(detector, "_batch_size", 1)  # As with a real encoder's patches.
     monkeypatch.setattr(detector, "_load", decode)
     monkeypatch.setattr(objects, "draw_marks", waiting(draw, drawn))
     monkeypatch.setattr(detector, "_examine", model)
