@@ -1,4 +1,4 @@
-# The default on half the patches and in 8 bits, with a smaller head and fewer, coarser lessons.
+# The default on half the patches and in 8 bits, with a smaller head and fewer lessons.
 _BASE_: default.yaml
 CAPDET:
   PRECISION: int8
@@ -6,8 +6,7 @@ CAPDET:
     PATCHES: 288
   BOXES:
     SEGMENTER:
-      SIDE: 224
-      PROMPTS: 48
+      PROMPTS: 16
   VIEWS:
     PER_PHOTO: 1
     FEWEST: 300
