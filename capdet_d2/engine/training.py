@@ -60,7 +60,8 @@ def train(cfg: CfgNode, *, overwrite: bool = False, resume: bool = False) -> Run
         trainer = train_last_round(run, key, prepared)
         model = trainer.checkpointer.model
         classes = calibrate(trainer.cfg, model, prepared)
-        trainer.checkpointer.save("model_final", iteration=trainer.max_iter - 1)  # With what calibration added.
+        trainer.iter = trainer.max_iter - 1  # Detectron2 leaves it one further, and a resumed run would skip a step.
+        trainer.checkpointer.save("model_final", iteration=trainer.iter)  # With what calibration added.
         prepared = with_own_boxes(prepared, trainer.cfg, model)
         counted = zip(classes, describe_classes(prepared), strict=True)
         classes = [replace(entry, pseudo_boxes=own.pseudo_boxes) for entry, own in counted]
