@@ -65,19 +65,19 @@ def test_measured_boxes_outweigh_the_signs_that_need_none():
     assert order_of(many("fine") + many("poor"), fine, poor).next_photo({}).name == "poor"
 
 
-def test_typical_and_doubtful_photos_alternate_and_crowds_wait():
+def test_typical_photos_come_first_then_alternate_with_doubtful_ones_and_crowds_wait():
     odd = [photo("00 crowd", "cat", [0.8] * 12), photo("y", "cat", []), photo("z", "cat", [0.41])]
-    turns = review(order_of(odd + many("cat"), entry("cat")), 4)
-    assert [turn.reason for turn in turns] == ["typical", "unfound", "typical", "doubtful"]
-    assert [turn.photo.digest[:2] for turn in turns] == ["00", "y", "01", "z"]
+    turns = review(order_of(odd + many("cat"), entry("cat")), 9)
+    assert [turn.reason for turn in turns] == ["typical"] * 6 + ["unfound", "typical", "doubtful"]
+    assert [turn.photo.digest for turn in turns[6::2]] == ["y", "z"]
     assert turns[0].photo != odd[0]
 
 
-def test_every_sixth_photo_is_held_out_whatever_the_model_thinks_of_it():
+def test_every_tenth_photo_is_held_out_whatever_the_model_thinks_of_it():
     held = [photo("a", "cat", [0.8] * 9, held_out=True), photo("b", "cat", [0.4], held_out=True)]
     order = order_of(many("cat") + many("dog") + held + many("dog", held_out=True), entry("cat"), entry("dog"))
-    checks = {number: turn for number, turn in enumerate(review(order, 24), 1) if turn.photo.held_out}
-    assert list(checks) == [6, 12, 18, 24]
+    checks = {number: turn for number, turn in enumerate(review(order, 40), 1) if turn.photo.held_out}
+    assert list(checks) == [10, 20, 30, 40]
     assert [turn.photo.digest for turn in checks.values() if turn.name == "cat"] == ["a", "b"]
     assert not any(own.held_out for own, _ in order.doubtful_boxes({}, "cat"))
 
