@@ -69,7 +69,7 @@ def test_typical_photos_come_first_then_alternate_with_doubtful_ones_and_crowds_
     odd = [photo("00 crowd", "cat", [0.8] * 12), photo("y", "cat", []), photo("z", "cat", [0.41])]
     turns = review(order_of(odd + many("cat"), entry("cat")), 9)
     assert [turn.reason for turn in turns] == ["typical"] * 6 + ["unfound", "typical", "doubtful"]
-    assert [turn.photo.digest for turn in turns[6::2]] == ["y", "z"]
+    assert [turn.photo.digest[:2] for turn in turns] == ["00", "00", "01", "02", "03", "04", "y", "05", "z"]
     assert turns[0].photo != odd[0]
 
 
