@@ -146,7 +146,7 @@ class RunFolder:
         try:
             held = filelock.FileLock(self.path / ".capdet-lock").acquire(blocking=False)
         except filelock.Timeout:
-            raise CapdetError(f"Another training is writing to {self.path}. Wait, or give another --output.") from None
+            raise CapdetError(f"Another training is writing to {self.path}. Wait for it to end.") from None
         with held:
             for leftover in self.path.glob(f"{DRAFT}{'[0-9a-f]' * 32}*"):
                 leftover.unlink()

@@ -256,6 +256,10 @@ def test_the_button_updates_the_model_shows_before_and_after_and_brings_the_earl
         tab = visit(address, tiny_run)
         page, title = tab.page, tab.page.locator("#updating-title")
         assert '<b class="mark">{{ 6 * 7 }}</b>' in page.inner_text("#caption")
+        tab.click("#update")
+        expect(title).to_have_text("Nothing new to learn", timeout=120_000)
+        tab.press("Escape")
+
         tab.reject_proposals()
         page.keyboard.press("o")
         page.fill("#picker-text", "oil stain")
