@@ -17,6 +17,7 @@ from capdet_d2.data.voc import read_voc
 from capdet_d2.errors import CapdetError
 from capdet_d2.readers import BoxedCollection, Collection, Photo, ReadOptions, read_boxes, read_classes, read_collection
 from capdet_d2.readers.splits import Purpose
+from capdet_d2.readers.unpacked import with_own_file
 from capdet_d2.storage.files import cache_dir, digest, write_json
 from capdet_d2.storage.sequences import spooled
 
@@ -150,7 +151,7 @@ class _Spooled:
 
     def __call__(self) -> list[dict[str, Any]]:
         if not isinstance(self.dicts, list):
-            self.dicts = list(self.dicts)  # Training should see what the caller changes in them.
+            self.dicts = list(map(with_own_file, self.dicts))  # Training should see what the caller changes in them.
         return self.dicts
 
 

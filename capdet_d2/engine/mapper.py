@@ -25,6 +25,7 @@ from capdet_d2.inference.inputs import image_input, reads_features
 from capdet_d2.labels import ABSENT, DOUBTFUL, IGNORED, PRESENT
 from capdet_d2.pipeline.prepare import prepare
 from capdet_d2.readers import load_photo
+from capdet_d2.readers.unpacked import with_own_file
 from capdet_d2.storage.files import file_digest
 from capdet_d2.storage.stages import HOST
 
@@ -64,7 +65,7 @@ class PseudoGTMapper(DatasetMapper):
         cfg = with_capdet_settings(cfg) if is_train else for_prediction(cfg)
         if is_train and prepared is None and _has_captions(cfg):
             result = prepare(cfg)
-            cfg, prepared = result.cfg, {entry["file_name"]: entry for entry in result.dicts}
+            cfg, prepared = result.cfg, {entry["file_name"]: entry for entry in map(with_own_file, result.dicts)}
         return super().from_config(cfg, is_train) | {
             "num_classes": cfg.MODEL.ROI_HEADS.NUM_CLASSES,
             "prepared": prepared,

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from capdet_d2.pipeline.earlier import Earlier
 from capdet_d2.pipeline.photos import TrainingPhoto, named_box, with_digests
 from capdet_d2.progress import say
 from capdet_d2.readers import Photo
+from capdet_d2.storage.photo_files import file_holding, found_in, is_there
 from capdet_d2.storage.run_folder import RunFolder
 from capdet_d2.storage.sequences import Keyed, Lazy, picked, spooled
 
@@ -29,13 +31,13 @@ class Recorded:
         self.run, self.classes = run, run.finished_info().classes
         self.names = [entry.name for entry in self.classes]
         photos = read_training_boxes(run)
-        missing = [own.file_name for own in photos if not own.path.is_file()]
+        missing = [(own.path, own.file_name) for own in photos if not is_there(own.path)]
         self.has_moved, self.is_in_new_folder = bool(missing), False
-        if images and any((images / name).is_file() for name in missing):
+        if images and any(found_in(images, *own) for own in missing):
             self.is_in_new_folder = True
-            photos = Lazy(lambda own: own if own.path.is_file() else replace(own, path=images / own.file_name), photos)
+            photos = Lazy(partial(_followed_to, images), photos)
         photos = _still_there(photos)
-        self.folder = Path(str(photos[0].path).removesuffix(photos[0].file_name))
+        self.folder = _folder_of(photos[0])
         entries = with_digests(Lazy(self._entry, photos))
         same = np.flatnonzero([own.digest in ("", entry.digest) for entry, own in zip(entries, photos, strict=True)])
         self.unchanged = Keyed((entry.digest for entry in picked(entries, same)), picked(photos, same))
@@ -76,15 +78,25 @@ class Recorded:
         return replace(entry, boxes=right, checked=checked) if checked else replace(entry, confirmed=right)
 
 
+def _followed_to(folder: Path, photo: BoxedPhoto) -> BoxedPhoto:
+    moved = None if is_there(photo.path) else found_in(folder, photo.path, photo.file_name)
+    return replace(photo, path=moved) if moved else photo
+
+
+def _folder_of(photo: BoxedPhoto) -> Path:
+    file = file_holding(photo.path)
+    return Path(str(file).removesuffix(photo.file_name)) if file == photo.path else file.parent
+
+
 def _still_there(photos: Sequence[BoxedPhoto]) -> Sequence[BoxedPhoto]:
-    if gone := [photo.file_name for photo in photos if not photo.path.is_file()]:
+    if gone := [photo.file_name for photo in photos if not is_there(photo.path)]:
         if 2 * len(gone) > len(photos):
             raise CapdetError(
                 f"{len(gone):,} of the run's {counted(len(photos), 'photo')} are gone: {examples(gone)}. "
                 "If they have moved, give their folder as --images."
             )
         say(f"Going on without {counted(len(gone), 'photo')} that the run learned from, now gone: {examples(gone)}")
-    return spooled(replace(photo, path=photo.path.absolute()) for photo in photos if photo.path.is_file())
+    return spooled(replace(photo, path=photo.path.absolute()) for photo in photos if is_there(photo.path))
 
 
 def _pseudo_fields(photo: BoxedPhoto) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from capdet_d2.readers.box_formats import COCO_FILE, CVAT_FILE
 from capdet_d2.readers.photos import open_photo, photo_orientation
 from capdet_d2.storage.files import write_text, writing_to
 from capdet_d2.storage.ownership import DRAFT, Manifest
+from capdet_d2.storage.photo_files import open_bytes
 from capdet_d2.storage.sequences import Keyed, Lazy, picked, spooled
 
 DatasetKind = Literal["coco", "yolo"]
@@ -150,7 +151,8 @@ def _copy_photos(photos: Sequence[BoxedPhoto], folder: Path) -> tuple[Mapping[st
         try:
             photo.check()
             if _is_plain(photo.path):
-                target.write_bytes(without_metadata(photo.path.read_bytes()))
+                with open_bytes(photo.path) as file:
+                    target.write_bytes(without_metadata(file.read()))
             else:
                 pixels = load_photo(photo.path)
                 pixels.info = {}

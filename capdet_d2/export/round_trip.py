@@ -9,6 +9,7 @@ import numpy as np
 from capdet_d2.outputs.training_boxes import BoxedPhoto, TrainingBox
 from capdet_d2.readers.box_marks import Corners, has_mark, with_mark
 from capdet_d2.readers.export_records import ExportedBox, ExportedPhoto, ExportRecord, outline_bounds, save_record
+from capdet_d2.storage.photo_files import length_of
 from capdet_d2.storage.sequences import Keyed, spooled
 
 
@@ -38,7 +39,7 @@ def record_export(photos: Mapping[str, BoxedPhoto], names: Sequence[str], run: P
             for b in photo.boxes
         ]
         path = photo.path.parent.resolve() / photo.path.name
-        length = path.stat().st_size if path.is_file() else 0
+        length = length_of(path) or 0
         return ExportedPhoto(
             photo.file_name, str(path), length, photo.size, boxes, len(set(photo.checked)) == len(names)
         )

@@ -12,6 +12,7 @@ from capdet_d2.messages import examples
 from capdet_d2.readers import UnreadablePhoto, photo_size
 from capdet_d2.readers.text_files import read_json_list
 from capdet_d2.storage.files import digest
+from capdet_d2.storage.photo_files import found_in
 from capdet_d2.storage.sequences import picked, spooled
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def read_training_boxes(run: "RunFolder", images: Path | None = None) -> Sequenc
         photos = spooled(_from_format_1(photo, classes) if info.format == 1 else photo for photo in recorded)
     except (LookupError, TypeError):
         raise CapdetError(f"{run.pseudo_boxes_file} is damaged. Restore it from a copy, or train again.") from None
-    if images and not any((images / photo.file_name).is_file() for photo in photos):
+    if images and not any(found_in(images, photo.path, photo.file_name) for photo in photos):
         names = examples(photo.file_name for photo in photos)
         raise CapdetError(f"{images} holds none of the training photos ({names}). Check --images.")
     return photos
@@ -103,10 +104,10 @@ def _photo(image: Dict, annotations: Sequence[Dict], classes: range, folder: Pat
         label, is_crowd = classes[own["category_id"] - 1], bool(own["iscrowd"])
         return TrainingBox(label, own["bbox"], own.get("score"), is_crowd, own.get("segmentation", []))
 
-    moved = folder and folder / image["file_name"]
+    path = Path(image["path"])
     return BoxedPhoto(
         image["file_name"],
-        moved if moved and moved.is_file() else Path(image["path"]),
+        (folder and found_in(folder, path, image["file_name"])) or path,
         (image["width"], image["height"]),
         image["captions"],
         [classes[label - 1] for label in image["labels"]],

@@ -15,6 +15,7 @@ from capdet_d2.pipeline.knowledge import Knowledge, is_misled, without_misled
 from capdet_d2.pipeline.photos import TrainingPhotos
 from capdet_d2.pipeline.views import Pictures, draw_views
 from capdet_d2.pipeline.words import Classes, Labelled
+from capdet_d2.readers.unpacked import with_own_file
 from capdet_d2.storage.sequences import Keyed, Lazy, chained, picked
 from capdet_d2.storage.stages import Timings
 
@@ -59,8 +60,8 @@ class Prepared:
         return max(round(train.EPOCHS * pictures / batch_size), train.MIN_STEPS)
 
     def training_dicts(self) -> list[Dict]:
-        """`lessons` in memory."""
-        return list(self.lessons())
+        """`lessons` in memory, for any mapper."""
+        return list(map(with_own_file, self.lessons()))
 
     def lessons(self) -> Dicts:
         """The photos that train and their views, each as often as it is to be seen."""

@@ -15,6 +15,7 @@ from capdet_d2.readers.names import PhotoIndex
 from capdet_d2.readers.photos import UnreadablePhoto, load_photo, photo_size
 from capdet_d2.readers.recognition import Origin
 from capdet_d2.storage.files import file_digest
+from capdet_d2.storage.photo_files import length_of
 
 _THUMBNAIL = 32
 _MOST_DIFFERENCE = 4  # Of 255, on average, between the thumbnails of a photo and its re-encoded copy.
@@ -88,7 +89,7 @@ def _recorded(photo: ExportedPhoto, images: PhotoIndex, named: Located | None) -
         yield named
     if photo.file_name in images.file_names:  # Its metadata may have been edited since.
         yield Located(photo.file_name, images.root / photo.file_name)
-    if old.is_file() and old.stat().st_size == photo.length:
+    if length_of(old) == photo.length:
         yield Located(photo.file_name, old, is_in_images=False)
 
 

@@ -9,7 +9,8 @@ from capdet_d2.errors import CapdetError
 from capdet_d2.readers.cells import Table
 from capdet_d2.readers.folders import is_photo_name
 from capdet_d2.readers.names import PhotoIndex
-from capdet_d2.readers.unpacked import safe_name, unpack_photo
+from capdet_d2.readers.unpacked import unpack_photo
+from capdet_d2.storage.photo_files import safe_name
 
 _PHOTO_STARTS = {b"\xff\xd8\xff": ".jpg", b"\x89PNG": ".png", b"RIFF": ".webp"}
 

@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.readers.limits import MAX_PIXELS
+from capdet_d2.storage.photo_files import is_there, open_bytes
 
 pi_heif.register_heif_opener()
 
@@ -87,10 +88,10 @@ def photo_orientation(path: Path) -> int:
 def open_photo(path: Path) -> Iterator[ImageFile.ImageFile]:
     """Open a photo without decoding it. Any fault inside the block becomes UnreadablePhoto."""
     with _faults_explained(path):
-        if not path.is_file():
+        if not is_there(path):
             raise FileNotFoundError
         Image.init()
-        with path.open("rb") as file, Image.open(file, formats=[f for f in _FORMATS if f in Image.OPEN]) as image:
+        with open_bytes(path) as file, Image.open(file, formats=[f for f in _FORMATS if f in Image.OPEN]) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -127,8 +128,8 @@ def _lacks_end_marker(image: Image.Image, path: Path) -> bool:
     marker = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}.get(image.format or "")
     if marker is None:
         return False
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 4096))
+    with open_bytes(path) as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
         return marker not in file.read()
 
 

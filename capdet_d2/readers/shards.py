@@ -1,6 +1,10 @@
-"""WebDataset shards: tar files with a photo, a .txt and perhaps a .json for each sample."""
+"""WebDataset shards: tar files with a photo, a .txt and perhaps a .json for each sample.
+
+The photos of a plain .tar are read where they lie. A compressed shard allows no jumps, so it is unpacked.
+"""
 
 import hashlib
+import io
 import json
 import tarfile
 import zlib
@@ -18,15 +22,17 @@ from capdet_d2.readers.records import Entry, Reading, ReadOptions
 from capdet_d2.readers.sidecars import texts_in_record
 from capdet_d2.readers.splits import split_of_file
 from capdet_d2.readers.text_files import lines_of, parse_json
-from capdet_d2.readers.unpacked import safe_name, unpack_photo, unpacked_dir
+from capdet_d2.readers.unpacked import unpack_photo, unpacked_dir
 from capdet_d2.storage import files
+from capdet_d2.storage.photo_files import place_in_shard, safe_name
 
-_VERSION = 2
+_VERSION = 3
 
 
 class _Sample(NamedTuple):
     name: str
-    stored: str  # Relative to the folder of unpacked photos.
+    place: str  # In the shard, or in the folder of unpacked photos.
+    is_unpacked: bool
     size: int
     texts: list[str]
 
@@ -46,7 +52,7 @@ def read_shards(root: Path, names: list[str], options: ReadOptions) -> Reading:
         for sample in samples:
             name = sample.name if uses[sample.name] == 1 else f"{shard}/{sample.name}"
             entries.append(Entry(name, tuple(sample.texts), split=split))
-            unpacked[name] = unpacked_dir() / sample.stored
+            unpacked[name] = (unpacked_dir() if sample.is_unpacked else root / shard) / sample.place
     return Reading(counted(len(names), "WebDataset shard"), entries, skipped=skipped, unpacked=unpacked)
 
 
@@ -59,7 +65,7 @@ def _read_once(path: Path, options: ReadOptions) -> tuple[list[_Sample], list[Sk
     with suppress(OSError, ValueError, TypeError):  # A missing or damaged entry is made again.
         stored_samples, faults = json.loads(listing.read_bytes())
         samples = [_Sample(*sample) for sample in stored_samples]
-        if all((unpacked_dir() / sample.stored).stat().st_size == sample.size for sample in samples):
+        if all((unpacked_dir() / own.place).stat().st_size == own.size for own in samples if own.is_unpacked):
             return samples, [Skipped(*fault) for fault in faults]
     samples, skipped = _stream(path, options)
     files.write_json(listing, [samples, [(item.file_name, item.reason) for item in skipped]])
@@ -67,11 +73,12 @@ def _read_once(path: Path, options: ReadOptions) -> tuple[list[_Sample], list[Sk
 
 
 def _stream(path: Path, options: ReadOptions) -> tuple[list[_Sample], list[Skipped]]:
-    photos: dict[str, Path] = {}
+    photos: dict[str, _Sample] = {}
     texts: dict[str, bytes] = {}
     skipped = []
     try:
-        with tarfile.open(path, "r|*") as shard:
+        with tarfile.open(path, "r:*") as shard:
+            is_plain = path.suffix.lower() == ".tar" and isinstance(shard.fileobj, io.BufferedReader)
             for member in shard:
                 name = safe_name(member.name)
                 is_text = name.lower().endswith((".txt", ".json"))
@@ -85,18 +92,21 @@ def _stream(path: Path, options: ReadOptions) -> tuple[list[_Sample], list[Skipp
                     )
                 elif name in photos or name in texts:
                     skipped.append(Skipped(name, "name is repeated in its shard"))
+                elif is_plain and not is_text:
+                    photos[name] = _Sample(name, place_in_shard(member), False, member.size, [])
                 elif content := shard.extractfile(member):
                     if is_text:
                         stem, _, suffix = name.rpartition(".")
                         texts[f"{stem}.{suffix.lower()}"] = content.read()
                     else:
-                        photos[name] = unpack_photo(content.read(), name)
+                        place = unpack_photo(content.read(), name).relative_to(unpacked_dir()).as_posix()
+                        photos[name] = _Sample(name, place, True, member.size, [])
     except (tarfile.TarError, EOFError, OSError, zlib.error):
         skipped.append(Skipped(path.name, "rest of a shard that is damaged or cut short"))
-    samples = []
-    for name, stored in photos.items():
-        captions = _captions(path, name.rpartition(".")[0], texts, options)
-        samples.append(_Sample(name, stored.relative_to(unpacked_dir()).as_posix(), stored.stat().st_size, captions))
+    samples = [
+        sample._replace(texts=_captions(path, name.rpartition(".")[0], texts, options))
+        for name, sample in photos.items()
+    ]
     return samples, skipped
 
 

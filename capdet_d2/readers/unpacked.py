@@ -1,11 +1,13 @@
-"""Photos that come inside shards or tables, kept as files in the cache."""
+"""Photos that come inside shards or tables, kept as files in the cache where they cannot be read in place."""
 
 import hashlib
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.readers.folders import is_photo_name
 from capdet_d2.storage import files
+from capdet_d2.storage.photo_files import file_holding, open_bytes
 
 
 def unpacked_dir() -> Path:
@@ -27,6 +29,10 @@ def unpack_photo(data: bytes, name: str) -> Path:
     return path
 
 
-def safe_name(name: str) -> str:
-    """A relative name that stays inside any folder that it is joined to."""
-    return "/".join(part for part in name.replace("\\", "/").replace(":", "_").split("/") if part.strip(". "))
+def with_own_file(entry: dict[str, Any]) -> dict[str, Any]:
+    """A dataset dict whose photo any mapper can open."""
+    path = Path(entry["file_name"])
+    if file_holding(path) == path:
+        return entry
+    with open_bytes(path) as file:
+        return entry | {"file_name": str(unpack_photo(file.read(), path.name))}

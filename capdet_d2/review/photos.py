@@ -14,6 +14,7 @@ from capdet_d2.progress import say
 from capdet_d2.readers import UnreadablePhoto, load_photo
 from capdet_d2.storage.corrections import Correction, NamedBox
 from capdet_d2.storage.files import file_digest
+from capdet_d2.storage.photo_files import is_there
 from capdet_d2.storage.run_folder import ClassInfo, RunFolder
 
 
@@ -62,7 +63,7 @@ class Photo:
 def read_photos(run: RunFolder, images: Path | None = None) -> dict[str, Photo]:
     """Those whose files are there, by their digests. `images` is their folder, if they have been moved."""
     classes, trained = run.finished_info().classes, read_training_boxes(run, images)
-    present = [photo for photo in trained if photo.path.is_file()]
+    present = [photo for photo in trained if is_there(photo.path)]
     if not present:
         raise CapdetError(f"The photos of {run.path} are not where they were. Name their folder with --images.")
     if gone := len(trained) - len(present):

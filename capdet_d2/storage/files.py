@@ -14,6 +14,7 @@ import platformdirs
 from capdet_d2.errors import CapdetError
 from capdet_d2.storage.ownership import DRAFT, Manifest
 from capdet_d2.storage.ownership import file_digest as file_digest
+from capdet_d2.storage.photo_files import file_holding
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -31,9 +32,10 @@ def digest(*values: object) -> str:
 @contextmanager
 def unchanged(path: Path, content: str) -> Iterator[None]:
     """For reading a file whose results are kept under its digest `content`, which was taken earlier."""
-    before = path.stat().st_ctime_ns if path.exists() else None
+    file = file_holding(path)
+    before = file.stat().st_ctime_ns if file.exists() else None
     yield
-    if file_digest(path) != content or path.stat().st_ctime_ns != before:
+    if file_digest(path) != content or file.stat().st_ctime_ns != before:
         raise CapdetError(f"{path} was changed while capdet was using it. Run the same command again.")
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.storage import unrecorded
+from capdet_d2.storage.photo_files import open_bytes
 
 MANIFEST = ".capdet-files"
 DRAFT = ".partial-"  # How the name of a file that is not finished begins.
@@ -28,7 +29,7 @@ def written_by_us(folder: Path) -> set[Path]:
 
 
 def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
+    with open_bytes(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 

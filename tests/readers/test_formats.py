@@ -1,6 +1,7 @@
 """Every format gives the same records from the same content."""
 
 import csv
+import gzip
 import io
 import json
 import tarfile
@@ -10,7 +11,8 @@ import pyarrow.parquet
 import pytest
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.readers import ReadOptions, load_photo, read_collection
+from capdet_d2.readers import ReadOptions, UnreadablePhoto, load_photo, read_collection
+from capdet_d2.storage.files import file_digest
 
 CAPTIONS = {
     "007.JPG": ("NA", "1984"),
@@ -40,8 +42,8 @@ def as_csv(rows, delimiter=","):
     return text.getvalue()
 
 
-def write_shard(path, members):
-    with tarfile.open(path, "w") as shard:
+def write_shard(path, members, kind=tarfile.PAX_FORMAT):
+    with tarfile.open(path, "w", format=kind) as shard:
         for name, data in members.items():
             member = tarfile.TarInfo(name)
             member.size = len(data)
@@ -146,13 +148,41 @@ def shards(photos, tmp_path):
     return tmp_path / "shards"
 
 
-def test_shards_are_streamed_once_and_a_damaged_cache_is_remade(shards, monkeypatch):
+def test_a_plain_shard_is_read_where_it_lies(shards, tmp_path):
+    assert_complete(read_collection(shards))
+    assert_complete(read_collection(shards / "00000.tar"))
+    assert [path.suffix for path in (tmp_path / "cache").rglob("*") if path.is_file()] == [".json"]
+
+
+@pytest.mark.parametrize("name", ["0.tar.gz", "misnamed.tar"])
+def test_a_compressed_shard_is_unpacked_once_and_a_damaged_cache_is_remade(shards, name, monkeypatch):
+    plain = shards / "00000.tar"
+    (shards / name).write_bytes(gzip.compress(plain.read_bytes()))
+    plain.unlink()
     first = read_collection(shards)
     assert_complete(first)
     first.photos[0].path.write_bytes(b"damaged")
     assert_complete(read_collection(shards))
     monkeypatch.delattr(tarfile, "open")
-    assert_complete(read_collection(shards / "00000.tar"))
+    assert_complete(read_collection(shards / name))
+
+
+@pytest.mark.parametrize("kind", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
+def test_photos_with_long_names_are_read_in_place(photos, tmp_path, kind):
+    data, stem = (photos / "007.JPG").read_bytes(), "folder/" * 20 + "café" * 30
+    write_shard(tmp_path / "0.tar", {"first.txt": b"x", f"{stem}.jpg": data, f"{stem}.txt": b"a dog"}, kind)
+    (photo,) = read_collection(tmp_path / "0.tar").photos
+    assert file_digest(photo.path) == file_digest(photos / "007.JPG")
+
+
+@pytest.mark.parametrize("padding", [0, 1, 5000])
+def test_a_shard_written_anew_never_gives_another_photo(photos, tmp_path, padding):
+    data = (photos / "007.JPG").read_bytes()
+    write_shard(tmp_path / "0.tar", {"a.txt": b"a dog", "a.jpg": data})
+    (photo,) = read_collection(tmp_path / "0.tar").photos
+    write_shard(tmp_path / "0.tar", {"b.txt": b"x" * padding, "b.jpg": data})
+    with pytest.raises(UnreadablePhoto, match="not found"):
+        load_photo(photo.path)
 
 
 def test_shard_cut_short_keeps_its_start(shards):
@@ -165,11 +195,11 @@ def test_shard_cut_short_keeps_its_start(shards):
     assert "cut short: 00000.tar" in collection.summary()
 
 
-def test_names_in_shards_stay_inside_the_cache_and_apart(shards, photos, tmp_path):
+def test_names_in_shards_stay_inside_them_and_apart(shards, photos, tmp_path):
     data = (photos / "007.JPG").read_bytes()
     write_shard(shards / "1.tar", {"../up.jpg": data, "../up.txt": b"up", "007.JPG": data, "007.txt": b"other"})
     found = {photo.file_name: photo for photo in read_collection(shards).photos}
-    assert found["up.jpg"].path.resolve().is_relative_to(tmp_path / "cache")
+    assert found["up.jpg"].path.resolve().is_relative_to(shards / "1.tar")
     assert not list(tmp_path.rglob("up.*"))
     assert (found["00000.tar/007.JPG"].captions, found["1.tar/007.JPG"].captions) == (("NA", "1984"), ("other",))
 
