@@ -15,6 +15,7 @@ from capdet_d2.pipeline.annotations import NESTED_ABOVE, corners, is_alternative
 Dict = dict[str, Any]
 FEWEST_TO_OVERRULE = 3  # Real boxes of a class. Fewer could not teach it alone.
 TRUSTED_FROM = 0.6  # The F1 of a class's pseudo boxes against its real ones.
+BENEFIT_OF_DOUBT = 1  # Right boxes that every class starts with. One odd photo in three must not cost it all the others.
 
 
 class Knowledge(NamedTuple):
@@ -56,8 +57,10 @@ class Knowledge(NamedTuple):
 
 def overruled_classes(tallies: Iterable[np.ndarray], classes: int) -> set[int]:
     """Those whose real boxes show that captions mislead, as when "bridge" went to the river."""
-    right, judged, true = sum(tallies, np.zeros((classes, 3), int)).T
-    return set(np.flatnonzero((true >= FEWEST_TO_OVERRULE) & (2 * right < TRUSTED_FROM * (judged + true))).tolist())
+    counts = sum(tallies, np.zeros((classes, 3), int))
+    right, judged, true = (counts + BENEFIT_OF_DOUBT).T
+    is_wrong = 2 * right < TRUSTED_FROM * (judged + true)
+    return set(np.flatnonzero(is_wrong & (counts[:, 2] >= FEWEST_TO_OVERRULE)).tolist())
 
 
 def is_misled(box: Dict, overruled: set[int]) -> bool:

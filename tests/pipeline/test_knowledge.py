@@ -41,6 +41,19 @@ def test_a_class_is_overruled_by_enough_boxes_that_its_pseudo_boxes_miss():
     assert (overruled_classes([whole] * 2, 2), overruled_classes([whole] * 3, 2)) == (set(), {1})
 
 
+@pytest.mark.parametrize(
+    ("photos", "is_overruled"),
+    [
+        ([(1, 1, 1), (1, 1, 1), (0, 3, 1)], False),  # One thing in three pieces.
+        ([(1, 1, 1), (1, 1, 1), (1, 2, 5)], False),  # One crowd.
+        ([(1, 1, 1), (0, 1, 1), (0, 1, 1)], True),
+        ([(1, 1, 1), (1, 1, 1), (0, 3, 1)] * 3, True),
+    ],
+)
+def test_one_odd_photo_in_three_does_not_overrule_a_class(photos, is_overruled):
+    assert bool(overruled_classes(np.array(photos)[:, None], 1)) == is_overruled
+
+
 def test_a_mentioned_class_gets_its_best_box_and_an_unmentioned_one_must_be_sure():
     fields = relabelled(found((1, RIGHT, 0.6), (0, LEFT, 0.2), (0, MIDDLE, 0.19)), PHOTO, [], Knowledge())
     assert taught(fields) == [(0, LEFT)]
