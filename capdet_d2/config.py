@@ -47,7 +47,7 @@ def choose(registry: Registry, name: str) -> Any:
 def _defaults() -> CfgNode:
     c = CfgNode()
     # auto, float32, bfloat16 or int8. auto is bfloat16 where the processor has it. int8 also multiplies DINOv2's layers
-    # in 8 bits on a CPU that has VNNI, and means auto elsewhere.
+    # in 8 bits on a CPU that has VNNI, and keeps floats elsewhere. Without bfloat16, auto predicts as int8 does.
     c.PRECISION = "auto"
     # What computes DINOv2 on a CPU: auto, torch or openvino. auto is OpenVINO on x86, if it is installed.
     c.RUNTIME = "auto"

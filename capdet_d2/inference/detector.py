@@ -30,6 +30,7 @@ from capdet_d2.encoders.vision import VisionEncoder, build_encoder, stack_pixels
 from capdet_d2.errors import CapdetError
 from capdet_d2.inference import dense
 from capdet_d2.inference.batches import batch_size, in_batches
+from capdet_d2.inference.hardware import choose_quickest
 from capdet_d2.inference.inputs import image_input, reads_features
 from capdet_d2.inference.objects import Objects, PhotoLike, upright_photo
 from capdet_d2.inference.predictor import Finding, Predictor, Threshold
@@ -181,8 +182,7 @@ class Detector(Predictor[Result]):
         if folder.path.suffix == ".onnx" and folder.path.is_file():
             raise CapdetError(f"{run} is an exported model, and no run. Load it with capdet_d2.OnnxDetector.")
         cfg = folder.config(pairs := setting_pairs(overrides))
-        if "MODEL.DEVICE" not in pairs[::2] and _suits_mps(cfg):
-            cfg.MODEL.DEVICE = "mps"
+        choose_quickest(cfg, keep_device="MODEL.DEVICE" in pairs[::2])
         if cfg.CAPDET.ENCODER.NAME == PACKED_ENCODER and (folder.path / PACKED_ENCODER).is_dir():
             cfg.CAPDET.ENCODER.NAME = str(folder.path.absolute() / PACKED_ENCODER)
         return cls(cfg, folder.finished_info())
@@ -451,12 +451,6 @@ class Detector(Predictor[Result]):
             pred_classes=found.columns,
             box_masks=found.masks / 255,
         )
-
-
-def _suits_mps(cfg: CfgNode) -> bool:
-    """Only the dense detector is known to need no float64. Older torch cannot resize position embeddings there."""
-    is_dense = reads_features(cfg) and cfg.MODEL.ROI_HEADS.NAME == "FactorizedDenseHeads"
-    return is_dense and torch.mps.is_available() and torch.__version__ >= "2.8"
 
 
 def _box_masks(masks: Tensor) -> np.ndarray:

@@ -15,7 +15,7 @@ from capdet_d2.pipeline.annotations import NESTED_ABOVE, corners, is_alternative
 Dict = dict[str, Any]
 FEWEST_TO_OVERRULE = 3  # Real boxes of a class. Fewer could not teach it alone.
 TRUSTED_FROM = 0.6  # The F1 of a class's pseudo boxes against its real ones.
-BENEFIT_OF_DOUBT = 1  # Right boxes that every class starts with. One odd photo in three must not cost it all the others.
+BENEFIT_OF_DOUBT = 1  # Right boxes that every class starts with. One odd photo in three must not overrule it.
 
 
 class Knowledge(NamedTuple):
