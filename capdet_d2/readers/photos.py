@@ -72,7 +72,7 @@ def photo_size(path: Path | str) -> tuple[int, int]:
         width, height = image.size
         # Pillow turns TIFFs itself, and reports their upright size.
         sideways = image.format != "TIFF" and _orientation(image) in _SIDEWAYS
-        if _lacks_end_marker(image, Path(path)):
+        if _lacks_end_marker(image):
             image.draft("RGB", (1, 1))
             image.load()  # Phones append data to whole photos too, so only decoding can tell.
     return (height, width) if sideways else (width, height)
@@ -124,13 +124,12 @@ def _orientation(image: Image.Image) -> int:
         return 1
 
 
-def _lacks_end_marker(image: Image.Image, path: Path) -> bool:
+def _lacks_end_marker(image: ImageFile.ImageFile) -> bool:
     marker = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}.get(image.format or "")
-    if marker is None:
+    if marker is None or image.fp is None:
         return False
-    with open_bytes(path) as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
-        return marker not in file.read()
+    image.fp.seek(max(0, image.fp.seek(0, os.SEEK_END) - 4096))  # Decoding seeks back by itself.
+    return marker not in image.fp.read()
 
 
 def _upright_rgb(image: Image.Image, shrink: int = 1) -> Image.Image:
