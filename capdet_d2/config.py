@@ -33,6 +33,10 @@ def for_prediction(cfg: CfgNode) -> CfgNode:
     return copy
 
 
+def has_dense_head(cfg: CfgNode) -> bool:
+    return cfg.MODEL.ROI_HEADS.NAME == "FactorizedDenseHeads"
+
+
 def settings_key(node: CfgNode, *left_out: str) -> list[tuple[str, Any]]:
     """A node's values, for a stage's key."""
     return sorted((key, value) for key, value in node.items() if key not in left_out)

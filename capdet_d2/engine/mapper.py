@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from torch.utils.data import get_worker_info
 
 from capdet_d2.boxes.outlines import box_outline
-from capdet_d2.config import for_prediction, with_capdet_settings
+from capdet_d2.config import for_prediction, has_dense_head, with_capdet_settings
 from capdet_d2.data.datasets import dataset_dicts, register_config_datasets
 from capdet_d2.encoders.store import FeatureStore
 from capdet_d2.encoders.trained import starting_encoder
@@ -73,7 +73,7 @@ class PseudoGTMapper(DatasetMapper):
             "encoder_is_final": is_train or not cfg.CAPDET.ENCODER.TRAINED_LAYERS,
             "feature_scales": cfg.CAPDET.TRAIN.FEATURE_SCALES,
             "feature_flip": cfg.INPUT.RANDOM_FLIP,
-            "weighted": cfg.MODEL.ROI_HEADS.NAME == "FactorizedDenseHeads",
+            "weighted": has_dense_head(cfg),
         }
 
     def __call__(self, dataset_dict: dict[str, Any]) -> dict[str, Any] | None:

@@ -17,6 +17,7 @@ from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from torch import nn
 
+from capdet_d2.config import has_dense_head
 from capdet_d2.encoders.store import sorted_batches
 from capdet_d2.engine.keys import settings_digest
 from capdet_d2.engine.measuring import describe_classes, prediction_store
@@ -36,7 +37,7 @@ Train = Callable[[CfgNode, Prepared], Record]  # It gives the model's weights.
 
 
 def has_rounds(cfg: CfgNode) -> bool:
-    return cfg.MODEL.ROI_HEADS.NAME == "FactorizedDenseHeads" and cfg.CAPDET.TRAIN.ROUNDS > 1
+    return has_dense_head(cfg) and cfg.CAPDET.TRAIN.ROUNDS > 1
 
 
 def after_early_rounds(prepared: Prepared, train: Train) -> Prepared:

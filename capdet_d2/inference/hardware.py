@@ -3,13 +3,14 @@
 import torch
 from detectron2.config import CfgNode
 
+from capdet_d2.config import has_dense_head
 from capdet_d2.encoders.hub import choose_dtype
 from capdet_d2.inference.inputs import reads_features
 
 
 def choose_quickest(cfg: CfgNode, keep_device: bool) -> None:
     """Changes `cfg`. Only the dense detector is known to need no float64, and to lose nothing in 8 bits."""
-    if not reads_features(cfg) or cfg.MODEL.ROI_HEADS.NAME != "FactorizedDenseHeads":
+    if not reads_features(cfg) or not has_dense_head(cfg):
         return
     # Older torch cannot resize position embeddings on Apple's GPU.
     if not keep_device and torch.mps.is_available() and torch.__version__ >= "2.8":

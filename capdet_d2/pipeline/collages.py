@@ -12,6 +12,7 @@ from detectron2.config import CfgNode
 from PIL import Image
 
 from capdet_d2.boxes.outlines import box_outline
+from capdet_d2.config import has_dense_head
 from capdet_d2.encoders.store import DECODE_AT_LEAST
 from capdet_d2.inference.tiles import Window, crop
 from capdet_d2.labels import IGNORED
@@ -92,8 +93,8 @@ class Collage:
 def has_fresh_views(cfg: CfgNode) -> bool:
     """Whether each step draws and encodes views of its own. That takes a GPU, and a model that works on batches."""
     model, settings = cfg.MODEL, cfg.CAPDET
-    parts = model.META_ARCHITECTURE, model.PROPOSAL_GENERATOR.NAME, model.ROI_HEADS.NAME
-    is_dense = parts == ("StoredFeatureRCNN", "DenseProposals", "FactorizedDenseHeads")
+    parts = model.META_ARCHITECTURE, model.PROPOSAL_GENERATOR.NAME
+    is_dense = has_dense_head(cfg) and parts == ("StoredFeatureRCNN", "DenseProposals")
     is_wanted = settings.GPU.FRESH_VIEWS and settings.VIEWS.PER_PHOTO and not settings.TRIPLET.JOINT_WEIGHT
     return bool(is_dense and is_wanted and model.DEVICE.startswith("cuda"))
 
