@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-def run_ahead(
+def run_ahead[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     ahead: int = 4,
@@ -21,7 +17,9 @@ def run_ahead(
         yield from in_order(pool, function, items, ahead)
 
 
-def in_order(pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
+def in_order[Item, Result](
+    pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
     """`pool.map`, which would take all items at once, with no more than `ahead` of them waiting."""
     pending: deque[Future[Result]] = deque()
     for item in items:

@@ -7,13 +7,11 @@ import pickle
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
 MOST_WORKERS, FEWEST_ITEMS = 12, 16  # A worker is worth its start for that many items.
 
@@ -23,7 +21,7 @@ def spread_for(device: torch.device) -> Spread:
     return map if device.type == "cpu" else in_workers
 
 
-def in_workers(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def in_workers[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`map` in forked processes, which see all that this one holds, but cannot use a GPU.
 
     From the first item that fails there, the work goes on here. So an error keeps its type and its message.
@@ -40,7 +38,7 @@ def in_workers(function: Callable[[Item], Result], items: Sequence[Item]) -> Ite
     yield from map(function, items[done:])
 
 
-def _forked(function: Callable[[Item], Result], items: Sequence[Item], workers: int) -> Iterator[Result]:
+def _forked[Item, Result](function: Callable[[Item], Result], items: Sequence[Item], workers: int) -> Iterator[Result]:
     # As bytes, since tensors would each take a file of shared memory, of which containers have little.
     loader: DataLoader[int] = DataLoader(
         range(len(items)),  # type: ignore[arg-type]

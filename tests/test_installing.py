@@ -25,8 +25,8 @@ def test_run_names_the_python_that_it_needs(tmp_path, monkeypatch):
     for name in ("run", "environment.yml", "setup.py", "tools/make_env.py"):
         shutil.copy(ROOT / name, tmp_path / name)
     script = runpy.run_path(tmp_path / "run")
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match=r"Python 3\.10 or later"):
-        patch.setattr(sys, "version_info", (3, 9, 18))
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match=r"Python 3\.13 or later"):
+        patch.setattr(sys, "version_info", (3, 12, 1))
         script["make_environment"]()
 
 

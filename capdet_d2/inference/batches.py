@@ -1,14 +1,11 @@
 """Batches of photos that have one shape. Padding would change what the maps and the proposals make of a photo."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import TypeVar
 
 import torch
 
 from capdet_d2.encoders import store
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 LARGEST_BATCH = 128
 BYTES_A_PAIR = 100  # A photo's activations, for each pair of its cells.
 MOST_WAITING, MOST_WAITING_BYTES = 2048, 2 * 10**9
@@ -25,7 +22,7 @@ def batch_size(device: torch.device, cells: int) -> int:
     return min(max(memory // (8 * BYTES_A_PAIR * cells**2), 1), LARGEST_BATCH)
 
 
-def in_batches(
+def in_batches[Item, Result](
     function: Callable[[list[Item]], Iterable[Result]],
     items: Iterable[Item],
     size: int,

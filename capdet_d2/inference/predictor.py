@@ -10,7 +10,7 @@ from functools import partial
 from itertools import chain, groupby
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from capdet_d2.boxes.selection import View
     from capdet_d2.inference.result import Result
 
-Found = TypeVar("Found")
 Threshold = float | Mapping[str, float] | None
 Sources = PhotoLike | int | Iterable[PhotoLike | int]
 _Entry = PhotoLike | Source  # A photo that was named, or a file that was found, or a video.
@@ -55,7 +54,7 @@ class Finding(NamedTuple):
         return self._replace(objects=replace(self.objects, origin=origin))
 
 
-class Predictor(ABC, Generic[Found]):
+class Predictor[Found](ABC):
     classes: list[str]
     thresholds: dict[str, float]
     _word_threshold = 0.5  # For words that are not classes.

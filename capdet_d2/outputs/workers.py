@@ -9,15 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from functools import cache, partial
-from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from itertools import batched
+from typing import Any, NamedTuple
 
 from capdet_d2.errors import CapdetError
 from capdet_d2.inference.predictor import Predictor
 from capdet_d2.prefetch import in_order
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 CPU_SHARE, GPU_SHARE = 16, 512  # Photos a turn. A GPU needs enough to fill batches of each shape.
 
 
@@ -27,13 +25,15 @@ class Workers(NamedTuple):
     processes: int
     load: Callable[[], Predictor]
 
-    def map(self, work: Callable[[Predictor, list[Item]], Iterable[Result]], items: Iterable[Item]) -> Iterator[Result]:
+    def map[Item, Result](
+        self, work: Callable[[Predictor, list[Item]], Iterable[Result]], items: Iterable[Item]
+    ) -> Iterator[Result]:
         """What `work` gives for each share of `items`, in their order. The processes divide the cores and the GPUs."""
         torch = sys.modules.get("torch")  # An ONNX file runs without it.
         threads = torch.get_num_threads() if torch else int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1)
         gpus = torch.cuda.device_count() if torch and torch.cuda.is_initialized() else 0
-        context, items = multiprocessing.get_context("spawn"), iter(items)
-        shares = iter(lambda: list(islice(items, GPU_SHARE if gpus else CPU_SHARE)), [])
+        context = multiprocessing.get_context("spawn")
+        shares = map(list, batched(items, GPU_SHARE if gpus else CPU_SHARE))
         start = partial(_start, self.load, max(threads // self.processes, 1), gpus, context.Value("i", 0))
         pool = ProcessPoolExecutor(self.processes, context, start)
         try:
@@ -72,5 +72,5 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _work(work: Callable[[Predictor, list[Item]], Iterable[Result]], share: list[Item]) -> list[Result]:
+def _work[Item, Result](work: Callable[[Predictor, list[Item]], Iterable[Result]], share: list[Item]) -> list[Result]:
     return list(work(_detector(), share))

@@ -9,15 +9,12 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import IO, Any, TypeVar, overload
+from typing import IO, Any, overload
 
 from capdet_d2.storage.files import cache_dir, writing_to
 
-Item = TypeVar("Item")
-Key = TypeVar("Key")
 
-
-class Lazy(Sequence[Item]):
+class Lazy[Item](Sequence[Item]):
     """`make` of each of `keys`, anew at each reading, so a change to an item is lost. It is pickled as a list."""
 
     def __init__(self, make: Callable[[Any], Item], keys: Any) -> None:
@@ -44,11 +41,11 @@ class Lazy(Sequence[Item]):
         return list, (list(self),)
 
 
-def picked(items: Sequence[Item], indices: Any) -> Lazy[Item]:
+def picked[Item](items: Sequence[Item], indices: Any) -> Lazy[Item]:
     return Lazy(items.__getitem__, indices)
 
 
-def chained(parts: Sequence[Sequence[Item]]) -> Lazy[Item]:
+def chained[Item](parts: Sequence[Sequence[Item]]) -> Lazy[Item]:
     starts = array("q", accumulate(map(len, parts), initial=0))
 
     def item(index: int) -> Item:
@@ -58,13 +55,13 @@ def chained(parts: Sequence[Sequence[Item]]) -> Lazy[Item]:
     return Lazy(item, range(starts[-1]))
 
 
-def spooled(items: Iterable[Item]) -> Lazy[Item]:
+def spooled[Item](items: Iterable[Item]) -> Lazy[Item]:
     """Keeps `items` in a file that has no name, and is gone with the sequence or the process."""
     spool = _Spool(items)
     return Lazy(spool.read, range(len(spool.starts) - 1))
 
 
-class Keyed(Mapping[Key, Item]):
+class Keyed[Key, Item](Mapping[Key, Item]):
     """As `dict(zip(keys, items))`, but it holds only the keys."""
 
     def __init__(self, keys: Iterable[Key], items: Sequence[Item]) -> None:

@@ -6,9 +6,9 @@ Any entry that is missing or damaged is computed again where it is needed, so ma
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain, islice
+from itertools import batched, chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from detectron2.utils import comm
@@ -20,23 +20,22 @@ from capdet_d2.storage.sequences import spooled
 from capdet_d2.threads import decoded_ahead, prefetched, side_by_side
 from capdet_d2.workers import in_workers, spread_for
 
-Item = TypeVar("Item")
 Computed = dict[int, Record]  # By index. A photo that could not be loaded has an empty record.
 HOST = torch.device("cpu")
 WRITERS, GATHERED_AT_ONCE = 4, 256
 
 
-def own_share(items: Sequence[Item]) -> Sequence[Item]:
+def own_share[Item](items: Sequence[Item]) -> Sequence[Item]:
     return items[comm.get_rank() :: comm.get_world_size()]
 
 
-def gather_shares(share: list[Item]) -> list[Item]:
+def gather_shares[Item](share: list[Item]) -> list[Item]:
     """Undo `own_share`: every rank's results, in the items' order."""
     shares = comm.all_gather(share)
     return [shares[index % len(shares)][index // len(shares)] for index in range(sum(map(len, shares)))]
 
 
-def gathered(share: Iterable[Item]) -> Iterator[Item]:
+def gathered[Item](share: Iterable[Item]) -> Iterator[Item]:
     """As `gather_shares`, with few results in memory at a time. All ranks must read it to its end."""
     share = iter(share)
     while some := gather_shares(list(islice(share, GATHERED_AT_ONCE))):
@@ -156,7 +155,7 @@ class PhotoStage:
     def _computed(self, indices: list[int]) -> Iterator[Computed]:
         def batches(loaded: Iterable[Any]) -> Iterator[dict[int, Any]]:
             pairs = zip(indices, loaded, strict=True)
-            return iter(lambda: dict(islice(pairs, self.batch_size)), {})
+            return map(dict, batched(pairs, self.batch_size))
 
         def finish(loaded: dict[int, Any]) -> Computed:
             return self._write(self._compute(loaded))
@@ -183,7 +182,7 @@ class PhotoStage:
                     bar.update(len(computed))
         return sorted(chain.from_iterable(comm.all_gather(failed)))
 
-    def collect(self, keep: Callable[[int, Record], Item]) -> Sequence[Item]:
+    def collect[Item](self, keep: Callable[[int, Record], Item]) -> Sequence[Item]:
         """`keep` of every photo's index and result, in a file. Each rank reads only its own share."""
         self.fill()
         spread = spread_for(self.device)
