@@ -31,6 +31,7 @@ setup(
         "scipy>=1.18",
         "scikit-learn>=1.10",
         "tensorboard>=2.22",
+        "protobuf>=6.33.6",  # TensorBoard fails to import with an older one, though it allows them.
         "tqdm>=4.70",
         "filelock>=4.7",
         "platformdirs>=4.16",
