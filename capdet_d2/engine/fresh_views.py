@@ -16,7 +16,6 @@ from capdet_d2.encoders.store import free_memory
 from capdet_d2.encoders.vision import CELL, VisionEncoder, grid_size, stack_pixels, to_pixels
 from capdet_d2.engine.mapper import is_outlined, photo_labels, weight_of
 from capdet_d2.labels import ABSENT, DOUBTFUL, IGNORED
-from capdet_d2.modeling.dense.masks import rasterised
 from capdet_d2.pipeline.annotations import corners
 from capdet_d2.pipeline.collages import FEWEST_INSIDE, WHOLE, Collage, Piece, draw_pieces
 from capdet_d2.storage.sequences import picked
@@ -87,7 +86,7 @@ class HeldPhotos:
         masks = torch.zeros(len(owned) + 1, mask_size or 1, mask_size or 1, dtype=torch.bool)
         if rows := facts[:, 2].nonzero()[:, 0].tolist():
             outlines = PolygonMasks([owned[row][0]["segmentation"] for row in rows])
-            masks[rows] = rasterised(outlines, boxes[rows], mask_size) > 0
+            masks[rows] = outlines.crop_and_resize(boxes[rows], mask_size)
         # A last row of zeros pads each photo's boxes.
         self.boxes = torch.cat([torch.cat([boxes / sizes, facts], dim=1), torch.zeros(1, 7)]).to(device)
         self.masks = masks.to(device)

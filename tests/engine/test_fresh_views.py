@@ -27,7 +27,6 @@ from capdet_d2.engine.replay import READ_EVERY, ReplayingTrainer
 from capdet_d2.engine.training import train
 from capdet_d2.inference.onnx_detector import OnnxDetector
 from capdet_d2.labels import ABSENT
-from capdet_d2.modeling.dense.masks import rasterised
 from capdet_d2.pipeline.annotations import annotation, corners
 from capdet_d2.pipeline.collages import Collage, draw_pieces
 from capdet_d2.readers import photo_size
@@ -79,7 +78,7 @@ def test_the_device_draws_the_pictures_and_boxes_that_a_collage_gives(photos):
             for box in piece.photo["annotations"]:
                 wedge = piece.place(np.reshape(box["segmentation"], (-1, 2)), size).ravel()
                 for row in (weights == box["weight"]).nonzero()[:1, 0]:
-                    drawn = rasterised(PolygonMasks([[wedge]]), boxes[row, None] * torch.tensor(size * 2), 24)
+                    drawn = PolygonMasks([[wedge]]).crop_and_resize(boxes[row, None] * torch.tensor(size * 2), 24)
                     agreement.append((drawn == masks[row]).float().mean())
     assert len(agreement) > 20 and min(agreement) > 0.88
 

@@ -11,7 +11,6 @@ from capdet_d2 import prepare
 from capdet_d2.boxes.geometry import iou
 from capdet_d2.labels import IGNORED
 from capdet_d2.modeling import DenseProposals, FactorizedDenseHeads
-from capdet_d2.modeling.dense.masks import rasterised
 from capdet_d2.modeling.dense.suppression import Suppression
 from capdet_d2.modeling.dense.targets import Targets
 
@@ -130,9 +129,3 @@ def test_photos_without_boxes_train_beside_others(model):
     with EventStorage():
         losses = model([photo | {"instances": Instances((96, 128), **empty)}] * 2)
     assert losses["loss_objectness"] > 0 == losses["loss_box_reg"] == losses["loss_mask"]
-
-
-def test_masks_are_drawn_as_detectron2_draws_them():
-    torch.manual_seed(0)
-    masks, boxes = PolygonMasks((20 * torch.rand(5, 2, 8)).tolist()), random_boxes(5)
-    assert (rasterised(masks, boxes, 24) == masks.crop_and_resize(boxes, 24)).float().mean() > 0.999

@@ -1,9 +1,7 @@
 """Masks: the middle of each box gives a kernel, which picks its object out of a grid that all boxes share."""
 
-import numpy as np
 import torch
-from detectron2.structures import Instances, PolygonMasks
-from pycocotools import mask as coco_mask
+from detectron2.structures import Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
@@ -51,20 +49,9 @@ class KernelMasks(nn.Module):
             if photo.has("gt_box_masks"):
                 masks.append(photo.gt_box_masks[drawn].float())
             else:
-                blank = own.new_zeros(0, self.size, self.size)
-                masks.append(rasterised(photo.gt_masks[drawn], own, self.size) if len(photo) else blank)
+                masks.append(photo.gt_masks[drawn].crop_and_resize(own, self.size).float())
             boxes.append(own / stride)
             weights.append(is_outlined[drawn].float())
         wanted, padded, taught = (pad_sequence(part, batch_first=True) for part in (masks, boxes, weights))
         errors = F.binary_cross_entropy_with_logits(self(grid, padded), wanted, reduction="none")
         return weighted_mean(errors.mean((2, 3)), taught)
-
-
-def rasterised(masks: PolygonMasks, boxes: Tensor, size: int) -> Tensor:
-    """[N, size, size] over `boxes`. Some builds of Detectron2 0.6 cannot do this beside NumPy 1.26."""
-    planes = []
-    for outlines, box in zip(masks.polygons, boxes.cpu().numpy(), strict=True):
-        scale = size / np.maximum(box[2:] - box[:2], 0.1)
-        moved = [((outline.reshape(-1, 2) - box[:2]) * scale).ravel() for outline in outlines]
-        planes.append(coco_mask.decode(coco_mask.merge(coco_mask.frPyObjects(moved, size, size))))
-    return torch.from_numpy(np.stack(planes)).to(boxes)
