@@ -21,7 +21,9 @@ def read_workbook(path: Path, index: PhotoIndex, options: ReadOptions) -> list[T
 
     try:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path, MAX_WORKBOOK_BYTES)))
-        sheets = {name: workbook.get_sheet_by_name(name).to_python() for name in workbook.sheet_names}
+        sheets = {
+            name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in workbook.sheet_names
+        }
     except CalamineError as error:
         raise CapdetError(f"Cannot read {path} as a workbook: {error}. Save it again, or as CSV.") from error
     tables = []

@@ -21,6 +21,7 @@ from capdet_d2.inference.hardware import choose_quickest
 )
 def test_8_bits_stand_in_for_bfloat16(monkeypatch, config, asked, has_bfloat16, chosen):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bfloat16)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: has_bfloat16)
     cfg = load_config(config, ["MODEL.DEVICE", "cpu", "CAPDET.PRECISION", asked])
     choose_quickest(cfg, keep_device=True)
     assert chosen == cfg.CAPDET.PRECISION
