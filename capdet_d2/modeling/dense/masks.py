@@ -48,8 +48,10 @@ class KernelMasks(nn.Module):
             own = photo.gt_boxes.tensor[drawn]
             if photo.has("gt_box_masks"):
                 masks.append(photo.gt_box_masks[drawn].float())
-            else:
+            elif len(photo):
                 masks.append(photo.gt_masks[drawn].crop_and_resize(own, self.size).float())
+            else:  # Detectron2 gives a photo without boxes no `gt_masks`.
+                masks.append(own.new_zeros(0, self.size, self.size))
             boxes.append(own / stride)
             weights.append(is_outlined[drawn].float())
         wanted, padded, taught = (pad_sequence(part, batch_first=True) for part in (masks, boxes, weights))
