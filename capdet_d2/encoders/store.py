@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
-from itertools import compress
+from itertools import batched, compress
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +66,7 @@ def by_shape(shapes: Iterable[Hashable], most: int) -> list[list[int]]:
     groups = defaultdict(list)
     for index, shape in enumerate(shapes):
         groups[shape].append(index)
-    return [group[start : start + most] for group in groups.values() for start in range(0, len(group), most)]
+    return [list(batch) for group in groups.values() for batch in batched(group, most)]
 
 
 def batch_size(device: torch.device, cells: float = math.inf) -> int:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import batched
 from pathlib import Path
 
 import torch
@@ -48,8 +49,7 @@ def _embed(source: HubModel, words: Sequence[str]) -> Tensor:
         raise CapdetError(f"{source.name!r} is not a text model. Name one, or a file, in CAPDET.TRIPLET.WORD_VECTORS.")
     tokenize = partial(source.load(AutoTokenizer.from_pretrained), truncation=True, return_tensors="pt")
     vectors = []
-    for start in range(0, len(words), _BATCH):
-        texts = words[start : start + _BATCH]
+    for texts in map(list, batched(words, _BATCH)):
         if tower is None:
             batch = tokenize(texts, padding=True, max_length=16)
             mask = batch["attention_mask"][..., None]
