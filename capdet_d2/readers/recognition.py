@@ -1,7 +1,7 @@
 """Which export a file of boxes came from. Names prove nothing: people box the same photos from scratch too."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ class Origin(NamedTuple):
 class _Fit(NamedTuple):
     origins: dict[str, Origin]
     hits: Counter[str]  # By name, the boxes that came back.
+    guesses: Counter[str]  # Those of them that a model made.
     is_proven: bool
     rank: tuple[int, int, int]
 
@@ -35,25 +36,40 @@ def find_origins(drawings: Sequence[Drawing], run: Path | None) -> dict[str, Ori
         keys = {copy_key(own) for name in record.photos for own in (name, name.replace("/", "_"))}
         return _fit([drawing for drawing, own in keyed if not keys.isdisjoint(own)], record, len(drawings))
 
-    for records in (saved_records(run), records_of_pseudo_boxes(run)):
-        fits = [fit for fit in map(fit_of, records) if fit.is_proven or fit.rank[0]]
-        if any(fit.is_proven for fit in fits):
-            best: dict[str, _Fit] = {}
-            # A task may hold several exports, and exports of one run differ only in what they leave out.
-            for fit in sorted(fits, key=lambda fit: fit.rank, reverse=True):
-                for name in fit.origins:
-                    if name not in best or (fit.is_proven and not best[name].hits[name] and fit.hits[name]):
-                        best[name] = fit
-            return {name: fit.origins[name] for name, fit in best.items()}
-    return {}
+    best = _best_fits(map(fit_of, saved_records(run)))
+    unexplained = sum(len(own.boxes) - (best[own.name].hits[own.name] if own.name in best else 0) for own in drawings)
+    if not best or unexplained >= FEWEST_ROUNDED:
+        # Rounded, the run's own file looks like an export in which a person drew all that the export left out.
+        whole = _best_fits(map(fit_of, records_of_pseudo_boxes(run)))
+        gain = _guesses(whole) - _guesses(best)
+        if not best or gain >= max(FEWEST_ROUNDED, LEAST_ROUNDED_SHARE * unexplained):
+            best = whole
+    return {name: fit.origins[name] for name, fit in best.items()}
+
+
+def _best_fits(all_fits: Iterable[_Fit]) -> dict[str, _Fit]:
+    """By the drawing's name. Empty unless one of them is proven."""
+    fits = [fit for fit in all_fits if fit.is_proven or fit.rank[0]]
+    best: dict[str, _Fit] = {}
+    if any(fit.is_proven for fit in fits):
+        # A task may hold several exports, and exports of one run differ only in what they leave out.
+        for fit in sorted(fits, key=lambda fit: fit.rank, reverse=True):
+            for name in fit.origins:
+                if name not in best or (fit.is_proven and not best[name].hits[name] and fit.hits[name]):
+                    best[name] = fit
+    return best
+
+
+def _guesses(best: dict[str, _Fit]) -> int:
+    return sum(fit.guesses[name] for name, fit in best.items())
 
 
 def _fit(drawings: Sequence[Drawing], record: ExportRecord, total: int) -> _Fit:
     """`drawings` are those among the file's `total` whose names resemble the record's."""
     index = PhotoIndex(Path("/"), record.photos)
     found, _ = index.match(drawing.name for drawing in drawings)
-    origins, hits = {}, Counter[str]()
-    exact = exact_guesses = guesses = returned = sent = 0
+    origins, hits, guesses = {}, Counter[str](), Counter[str]()
+    exact = exact_guesses = returned = sent = 0
     for drawing in drawings:
         names = [found[drawing.name]] if drawing.name in found else index.originals_of(drawing.name)
         if len(names) != 1:
@@ -64,21 +80,24 @@ def _fit(drawings: Sequence[Drawing], record: ExportRecord, total: int) -> _Fit:
         for box in in_pixels(drawing, photo.size):
             forms = [(form, own.is_real) for own in photo.boxes for form in own.forms if is_near(form, box.xyxy, 2.01)]
             same = [is_real for form, is_real in forms if is_near(form, box.xyxy, error)]
-            if is_round(box.xyxy, 1, error):
+            via_tool = not box.is_ours  # Nothing has rounded a box that still has its score in our own file.
+            if via_tool and is_round(box.xyxy, 1, error):
                 same += [
                     is_real for form, is_real in forms if any(is_near(own, box.xyxy, error) for own in _whole(form))
                 ]
-            elif is_round(box.xyxy, 0.1, error) or (not same and _has_four_decimals(box.xyxy, photo.size)):
+            elif via_tool and (
+                is_round(box.xyxy, 0.1, error) or (not same and _has_four_decimals(box.xyxy, photo.size))
+            ):
                 same += [is_real for form, is_real in forms if is_near(form, box.xyxy, 0.11 + 1e-4 * max(photo.size))]
             elif same:
                 exact, exact_guesses = exact + 1, exact_guesses + (not any(same))
             hits[drawing.name] += bool(same)
-            guesses += bool(same) and not any(same)
+            guesses[drawing.name] += bool(same) and not any(same)
         returned, sent = returned + len(drawing.boxes), sent + len(photo.boxes)
-    unexplained = returned - hits.total()
-    is_proven = bool(exact_guesses) or guesses >= max(FEWEST_ROUNDED, LEAST_ROUNDED_SHARE * (guesses + unexplained))
+    unexplained, ours = returned - hits.total(), guesses.total()
+    is_proven = bool(exact_guesses) or ours >= max(FEWEST_ROUNDED, LEAST_ROUNDED_SHARE * (ours + unexplained))
     is_proven |= returned == sent == 0 and len(origins) == total == len(record.photos)  # It had no box.
-    return _Fit(origins, hits, is_proven, (exact, hits.total(), -sent))
+    return _Fit(origins, hits, guesses, is_proven, (exact, hits.total(), -sent))
 
 
 def is_near(first: Sequence[float], second: Sequence[float], pixels: float) -> bool:

@@ -12,12 +12,13 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from capdet_d2.errors import CapdetError
-from capdet_d2.export.datasets import Layout, write_dataset
+from capdet_d2.export.datasets import Layout, write_annotations, write_dataset
 from capdet_d2.outputs.training_boxes import BoxedPhoto, TrainingBox
 from capdet_d2.readers import read_boxes
 from capdet_d2.readers.box_marks import ODDS, are_marked, has_mark, with_mark
 from capdet_d2.storage.corrections import Correction, NamedBox, editing_corrections, read_corrections
 from capdet_d2.storage.files import file_digest
+from capdet_d2.storage.ownership import Manifest
 
 from . import labelling_tools as tools
 
@@ -175,6 +176,26 @@ def test_boxes_that_another_export_left_out_are_not_deleted_ones(sent, tmp_path)
     write_dataset([replace(own, boxes=own.boxes[:1]) for own in sent.photos], NAMES, Layout("coco"), tmp_path / "cats")
     for folder in (sent.folder, tmp_path / "cats"):
         assert read_boxes(tools.cvat_coco(imported(folder), tmp_path / "back"), sent.images).photos == []
+
+
+@pytest.mark.parametrize("decimals", [0, 1, 2])
+@pytest.mark.parametrize("tool", [tools.cvat_coco, tools.cvat_darknet, tools.studio_voc])
+def test_a_run_s_own_file_is_not_a_narrower_export_with_drawn_boxes(sent, tool, decimals, tmp_path):
+    def rounded(box):
+        return box._replace(bbox=np.round(box.bbox, decimals).tolist())
+
+    shutil.rmtree(tmp_path / "cache")
+    photos = [replace(own, boxes=list(map(rounded, own.boxes))) for own in sent.photos if own.path.stem[0] in "bde"][:3]
+    own_file = tmp_path / "run/pseudo_boxes.json"
+    write_annotations(own_file, photos, NAMES, Manifest(own_file.parent))
+    write_dataset([replace(own, boxes=own.boxes[:1]) for own in photos], NAMES, Layout("coco"), tmp_path / "cats")
+    assert read_boxes(own_file, sent.images).photos == []
+    back = tool(boxes_by_path(own_file, sent.images), tmp_path / "back")
+    assert read_boxes(back, sent.images, run=own_file.parent).photos == []
+
+    drawn = {path: [*boxes, ("dog", DRAWN)] for path, boxes in imported(tmp_path / "cats").items()}
+    collection = read_boxes(tool(drawn, tmp_path / "drawn"), sent.images, run=own_file.parent)
+    assert list(told(collection).values()) == [([("dog", DRAWN)], [], False)] * 3
 
 
 def test_renaming_a_whole_label_confirms_nothing(sent, tmp_path):
