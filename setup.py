@@ -60,7 +60,7 @@ setup(
         "track": ["trackforge>=0.4,<0.5"],  # Roboflow's `trackers` would bring opencv-python and x264.
         "dev": [
             *("pytest>=9.2", "hypothesis>=6.179", "ruff>=0.17", "mypy>=2.5", "types-PyYAML>=6.0", "build>=1.6"),
-            *("numpy>=2.5", "openvino>=2026.5", "supervision>=0.34.4", "playwright>=1.66"),
+            *("numpy>=2.5", "openvino>=2026.5", "supervision>=0.34.4", "playwright>=1.66", "pytest-xdist>=3.9"),
         ],
     },
     entry_points={"console_scripts": ["capdet=capdet_d2.cli:main"]},

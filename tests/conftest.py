@@ -1,5 +1,6 @@
 """Drawn scenes, a tiny random encoder for plumbing, and one small run with the real encoder."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -12,13 +13,27 @@ from capdet_d2.storage.run_folder import RunFolder
 
 SMALL_RUN = [
     *("CAPDET.ENCODER.PATCHES", "192", "CAPDET.MAPS.STEPS", "150"),
-    *("SOLVER.MAX_ITER", "250", "CAPDET.NECK.CHANNELS", "64"),
+    *("SOLVER.MAX_ITER", "250", "CAPDET.NECK.CHANNELS", "64", "CAPDET.BOXES.SEGMENTER.SIDE", "320"),
     *("CAPDET.BOXES.SEGMENTER.PROMPTS", "16", "CAPDET.VIEWS.FEWEST", "0", "CAPDET.VIEWS.PER_PHOTO", "1"),
 ]
 
 
 def pytest_addoption(parser):
     parser.addoption("--keep-in", type=Path, help="keep the scenes and the small run here, to reuse them while editing")
+
+
+def pytest_configure():
+    if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+        threads = max(torch.get_num_threads() // int(workers), 1)
+        os.environ["OMP_NUM_THREADS"] = str(threads)  # For the commands that tests start.
+        torch.set_num_threads(threads)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """With -n, each worker makes its own fixtures. So one takes all tests of the small run, and others whole files."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("small_run" if "small_run" in item.fixturenames else item.path.stem))
 
 
 @pytest.fixture(scope="session")

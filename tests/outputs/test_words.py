@@ -33,6 +33,7 @@ def run_without(capdet, small_run, train_scenes, lone_object, tmp_path_factory):
     inputs = ["--images", train_scenes / "images", "--captions", train_scenes / "captions.json"]
     settings = ["CAPDET.ENCODER.PATCHES", Detector.load(small_run).cfg.CAPDET.ENCODER.PATCHES]
     settings += ["CAPDET.MAPS.STEPS", 60, "SOLVER.MAX_ITER", 2]
+    settings += ["CAPDET.BOXES.PROPOSALS", "instances", "CAPDET.VIEWS.PER_PHOTO", 0]  # Only its maps matter.
     capdet("train", *inputs, "--classes", folder / "classes.txt", "--output", folder / "run", *settings)
     return folder / "run"
 
