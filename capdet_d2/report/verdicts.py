@@ -20,7 +20,7 @@ GOOD_AP50, WEAK_AP50 = 40, 15
 ENOUGH_CHECKED = 10  # Boxes on held-out photos that were reviewed.
 GOOD_F1, WEAK_F1 = 0.5, 0.2
 WEAK_SHARE = 0.4  # Of the held-out photos' precision and recall.
-STEADY, UNSTEADY = 0.75, 0.55  # Of agreement and confidence.
+STEADY, UNSTEADY = 0.78, 0.55  # Of agreement and confidence.
 
 _CORRECT = "Correct some of its boxes in capdet review."
 _NAME_IT = "Add photos whose captions name it, or list their words for it in the classes file, as 'name: word, word'."
