@@ -41,8 +41,7 @@ def find_origins(drawings: Sequence[Drawing], run: Path | None) -> dict[str, Ori
     if not best or unexplained >= FEWEST_ROUNDED:
         # Rounded, the run's own file looks like an export in which a person drew all that the export left out.
         whole = _best_fits(map(fit_of, records_of_pseudo_boxes(run)))
-        gain = _guesses(whole) - _guesses(best)
-        if not best or gain >= max(FEWEST_ROUNDED, LEAST_ROUNDED_SHARE * unexplained):
+        if not best or _is_beyond_chance(_guesses(whole) - _guesses(best), unexplained):
             best = whole
     return {name: fit.origins[name] for name, fit in best.items()}
 
@@ -58,6 +57,10 @@ def _best_fits(all_fits: Iterable[_Fit]) -> dict[str, _Fit]:
                 if name not in best or (fit.is_proven and not best[name].hits[name] and fit.hits[name]):
                     best[name] = fit
     return best
+
+
+def _is_beyond_chance(matched: int, among: int) -> bool:
+    return matched >= max(FEWEST_ROUNDED, LEAST_ROUNDED_SHARE * among)
 
 
 def _guesses(best: dict[str, _Fit]) -> int:
@@ -95,7 +98,7 @@ def _fit(drawings: Sequence[Drawing], record: ExportRecord, total: int) -> _Fit:
             guesses[drawing.name] += bool(same) and not any(same)
         returned, sent = returned + len(drawing.boxes), sent + len(photo.boxes)
     unexplained, ours = returned - hits.total(), guesses.total()
-    is_proven = bool(exact_guesses) or ours >= max(FEWEST_ROUNDED, LEAST_ROUNDED_SHARE * (ours + unexplained))
+    is_proven = bool(exact_guesses) or _is_beyond_chance(ours, ours + unexplained)
     is_proven |= returned == sent == 0 and len(origins) == total == len(record.photos)  # It had no box.
     return _Fit(origins, hits, guesses, is_proven, (exact, hits.total(), -sent))
 

@@ -69,6 +69,14 @@ def test_a_folder_gives_boxes_counts_and_pictures(capdet, small_run, lone_object
     assert predictions(out) == []
 
 
+def test_a_lower_threshold_adds_weaker_boxes(capdet, small_run, val_scenes, tmp_path):
+    found = {}
+    for name, options in (("usual", []), ("all", ["--threshold", 0])):
+        capdet("predict", small_run, val_scenes / "images", "--output", tmp_path / name, "--no-pictures", *options)
+        found[name] = {(own["file_name"], own["label"], *own["bbox"]) for own in predictions(tmp_path / name)}
+    assert set() < found["usual"] < found["all"]
+
+
 def test_every_orientation_gives_the_upright_boxes_pictures_and_maps(
     capdet, small_run, lone_object, save_turned, tmp_path
 ):

@@ -102,6 +102,7 @@ def test_the_report_finds_moved_photos_and_outlives_them(capdet, odd_run, tmp_pa
         ({}, (5, 30), "weak", "Correct"),
         ({}, (5, 1), "promising", "Look at"),
         ({"agreement": 0.1}, (60, 30), "good", ""),
+        ({"agreement": 0.65}, (), "mixed", "Correct"),
         ({"agreement": 0.76}, (), "mixed", "Correct"),
         ({"confidence": 0.4, "mentions": 30}, (), "doubted", "Add photos"),
         ({"agreement": None}, (), "unmeasured", "Look at"),
