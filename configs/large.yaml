@@ -1,4 +1,5 @@
 # The default with an encoder of four times the weights, which predicts on twice the patches.
+# It also segments more photos, which costs little beside this encoder.
 _BASE_: default.yaml
 CAPDET:
   ENCODER:
@@ -8,3 +9,5 @@ CAPDET:
     INSTANCE_SHARPNESS: 2.3
   BOXES:
     CUT_BELOW: 1.4
+  TRAIN:
+    FIRST_PHOTOS: 4000

@@ -11,6 +11,7 @@ from capdet_d2 import CapdetError, Detector, Trainer, cli
 from capdet_d2.config_files import load_config
 from capdet_d2.engine.class_list import write_class_list
 from capdet_d2.readers import read_classes
+from capdet_d2.storage.records import read_stored
 from capdet_d2.storage.run_folder import RunFolder
 
 
@@ -234,6 +235,14 @@ def test_each_shipped_config_trains_and_predicts(train, data, name):
     """The paper's and the plug-ins' have tests of their own."""
     run = train("CAPDET.ENCODER.TEST_PATCHES", "96", flags=("--config-file", name))
     assert len(Detector.load(run.path).predict(data / "images/00003.jpg", threshold=0)[0])
+
+
+def test_with_every_photo_segmented_one_round_gives_the_same_detector(train):
+    def weights(*extra):
+        run = train("CAPDET.ENCODER.TEST_PATCHES", "96", *extra, flags=("--config-file", "large", "--overwrite"))
+        return read_stored(run.model_file)
+
+    torch.testing.assert_close(weights("CAPDET.TRAIN.ROUNDS", "1"), weights(), rtol=0, atol=0)
 
 
 def test_prediction_imports_no_training():
